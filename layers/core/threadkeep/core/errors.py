@@ -67,6 +67,12 @@ class NewerData(ThreadkeepError):
     code = "newer_data"
 
 
+class DamagedData(ThreadkeepError):
+    """Something that was stored is missing or cannot be read. It can still be erased."""
+
+    code = "damaged_data"
+
+
 class ConfigurationError(ThreadkeepError):
     """A setting is wrong, or a driver, table or bucket is missing."""
 

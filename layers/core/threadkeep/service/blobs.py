@@ -8,8 +8,10 @@ a blob that its head does not name can never come to be named.
 import gzip
 import re
 import secrets
+import zlib
 from collections.abc import Collection
 
+from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Head
 from threadkeep.core.ports import Archive
 
@@ -38,7 +40,10 @@ class Blobs:
         data = self._archive.read(_folder(log, name), name)
         if data is None:
             raise MissingBlob(self.locate(log, name))
-        return gzip.decompress(data)
+        try:
+            return gzip.decompress(data)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise DamagedData(f"{self.locate(log, name)} is cut short or corrupt") from None
 
     def locate(self, log: str, name: str = "") -> str:
         """Where a blob is or, with no name, the folder of the segments."""

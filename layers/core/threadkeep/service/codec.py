@@ -5,7 +5,7 @@ from typing import Any
 
 from threadkeep.core import jsonvalue
 from threadkeep.core.entry import Entry
-from threadkeep.core.errors import NewerData
+from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.core.head import Fallback, Head, Node, Pin, Receipt, Remains, Summarising
 from threadkeep.core.state import Checkpoint, Record, Tally
 from threadkeep.core.transcript import Summary
@@ -22,8 +22,12 @@ def pack(value: Json) -> bytes:
 
 
 def unpack(data: bytes) -> Json:
-    value: Json = jsonvalue.decode(data)
-    if value["v"] > VERSION:
+    try:
+        value: Json = jsonvalue.decode(data)
+        is_newer = value["v"] > VERSION
+    except (ValueError, KeyError, TypeError):
+        raise DamagedData("a stored value is not the JSON that threadkeep writes") from None
+    if is_newer:
         raise NewerData(
             f"this data has format version {value['v']} and this release reads up to {VERSION}: "
             "upgrade threadkeep"
