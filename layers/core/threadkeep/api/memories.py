@@ -9,6 +9,7 @@ from threadkeep.api.conversations import Deleted
 from threadkeep.api.operation import Id, Seq, Time, operation, time_of, user_for
 from threadkeep.api.search import MENDED, Query
 from threadkeep.api.users import AboutUser
+from threadkeep.concurrency import no_fork
 from threadkeep.core import limits, names
 from threadkeep.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from threadkeep.core.reply import Reply
@@ -98,7 +99,8 @@ def list_memories(service: Service, caller: Principal, request: MemoryListing) -
     book = _book(service, caller, request)
     notes = book.read()
     if request.query:
-        from threadkeep.memories.matching import matching
+        with no_fork():
+            from threadkeep.memories.matching import matching
 
         notes = matching(service, book, notes, request.query)
         ids = [note.id for note in notes]

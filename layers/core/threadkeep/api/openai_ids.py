@@ -7,15 +7,12 @@ the same id, and a cursor outlives its item.
 """
 
 import re
-import threading
 from collections import defaultdict
-from functools import cached_property
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
 from threadkeep.api.openai_items import RESPONSES, kind_of
+from threadkeep.concurrency import Cache, Lock, cached_property
 from threadkeep.core import jsonvalue, limits, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.head import Remains
@@ -156,7 +153,7 @@ class _Ledger:
     def __init__(self, partition: str, prefix: str) -> None:
         self.partition, self.prefix, self.through = partition, prefix, 0
         self.holders: dict[str, list[int]] = defaultdict(list)
-        self.lock = threading.Lock()
+        self.lock = Lock()
 
     @property
     def next_key(self) -> str:
@@ -171,18 +168,15 @@ class _Ledger:
 
 class _Ledgers:
     def __init__(self, service: Service) -> None:
-        self._lock = threading.Lock()
-        self._cache: LRUCache[tuple[str, str], _Ledger] = LRUCache(
+        self._cache: Cache[tuple[str, str], _Ledger] = Cache(
             _CACHED_IDS, lambda ledger: min(len(ledger.holders) + 10, _CACHED_IDS)
         )
 
     def recall(self, log: str, prefix: str) -> _Ledger:
-        with self._lock:
-            return self._cache.get((_partition(log), prefix)) or _Ledger(_partition(log), prefix)
+        return self._cache.get((_partition(log), prefix)) or _Ledger(_partition(log), prefix)
 
     def remember(self, ledger: _Ledger) -> None:
-        with self._lock:
-            self._cache[ledger.partition, ledger.prefix] = ledger
+        self._cache.put((ledger.partition, ledger.prefix), ledger)
 
 
 def _partition(log: str) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from threadkeep.api.operation import Id, Request, Time, operation, time_of, user_for
+from threadkeep.concurrency import no_fork
 from threadkeep.core import names
 from threadkeep.core.entry import well_formed
 from threadkeep.core.errors import InvalidRequest
@@ -42,7 +43,8 @@ class Hits(Reply):
 @operation("POST", "/v1/search")
 def search(service: Service, caller: Principal, request: Search) -> Hits:
     """Find messages, live or archived, best first. Turns next to a match score too."""
-    from threadkeep.search.finder import Ask, Finder
+    with no_fork():
+        from threadkeep.search.finder import Ask, Finder
 
     finder, user_id = service.part(Finder), user_for(caller, request.user_id)
     ask = Ask(request.query, request.limit)

@@ -1,14 +1,12 @@
 """A user's memories in the store: pages on a shelf, and a row that lists the user."""
 
 import secrets
-import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from cachetools import LRUCache
-
+from threadkeep.concurrency import Cache
 from threadkeep.core import limits, names
 from threadkeep.memories import exclusions, rules
 from threadkeep.memories.rules import Fate, Note, Source, Value
@@ -32,17 +30,12 @@ class _Pages:
     """Parsed pages. A page never changes, so a cached one is never stale."""
 
     def __init__(self, service: Service) -> None:
-        self._cache: LRUCache[tuple[str, str], list[Note]] = LRUCache(_CACHE_BYTES, _size)
-        self._lock = threading.Lock()
+        self._cache: Cache[tuple[str, str], list[Note]] = Cache(_CACHE_BYTES, _size)
 
     def get(self, shelf: Shelf, blob: Blob) -> list[Note]:
-        with self._lock:
-            page = self._cache.get((shelf.name, blob.name))
-        if page is None:
-            page = [_load(row) for row in shelf.load(blob)["memories"]]
-            with self._lock:
-                self._cache[shelf.name, blob.name] = page
-        return page
+        return self._cache.get_or_make(
+            (shelf.name, blob.name), lambda: [_load(row) for row in shelf.load(blob)["memories"]]
+        )
 
 
 class Book:

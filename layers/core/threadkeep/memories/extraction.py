@@ -6,6 +6,7 @@ from functools import partial
 from itertools import accumulate, islice
 from typing import NamedTuple
 
+from threadkeep.concurrency import no_fork
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import describe
 from threadkeep.core.summarising import InputTooLong, ModelFailure
@@ -137,7 +138,8 @@ def _known(chat: Conversation, book: Book, entries: Sequence[Entry]) -> list[Not
     notes = [note for note in book.read() if note.subject[1] in (None, chat.head.id)]
     notes.sort(key=lambda note: (note.kind != "profile", -note.current.confirmed_at))
     if len(notes) > _KNOWN:
-        from threadkeep.memories.matching import matching
+        with no_fork():
+            from threadkeep.memories.matching import matching
 
         close = matching(chat.service, book, notes, "\n".join(map(line_of, entries)))
         notes = list({note.id: note for note in (*close[: _KNOWN // 2], *notes)}.values())

@@ -1,9 +1,6 @@
 """Which memories a query is about."""
 
-import threading
-
-from cachetools import LRUCache
-
+from threadkeep.concurrency import Cache
 from threadkeep.memories.book import Book
 from threadkeep.memories.rules import PER_USER, Note
 from threadkeep.search import words
@@ -15,19 +12,16 @@ _EMPTY_NOTES = 200
 
 class _Indexes:
     def __init__(self, service: Service) -> None:
-        self._cache: LRUCache[str, tuple[list[str], Keywords]] = LRUCache(
+        self._cache: Cache[str, tuple[list[str], Keywords]] = Cache(
             10 * PER_USER, lambda cached: len(cached[0]) + _EMPTY_NOTES
         )
-        self._lock = threading.Lock()
 
     def of(self, user: str, texts: list[str]) -> Keywords:
-        with self._lock:
-            cached = self._cache.get(user)
+        cached = self._cache.get(user)
         if cached is None or cached[0] != texts:
             cached = texts, Keywords()
             cached[1].add((text, 0, 0) for text in texts)
-            with self._lock:
-                self._cache[user] = cached
+            self._cache.put(user, cached)
         return cached[1]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from threadkeep.concurrency import no_fork
 from threadkeep.search.keywords import Scores
 from threadkeep.search.packs import Run
 from threadkeep.search.passages import Found, Passage
@@ -70,7 +71,8 @@ class Corpus:
 
     def embed(self, vectors: dict[int, bytes]) -> None:
         if vectors := {number: vector for number, vector in vectors.items() if vector}:
-            from threadkeep.search.meanings import Meanings
+            with no_fork():
+                from threadkeep.search.meanings import Meanings
 
             self._meanings = self._meanings or Meanings()
             self._meanings.put(vectors)

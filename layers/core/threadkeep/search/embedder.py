@@ -1,14 +1,14 @@
 """Embeddings from the OpenAI-compatible endpoint, or from a local model."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from threadkeep.concurrency import Lock, before_fork, no_fork
 from threadkeep.core.entry import well_formed
 from threadkeep.core.errors import ConfigurationError, describe
 from threadkeep.service.service import Service
@@ -20,6 +20,11 @@ _BATCH = 128
 _FIRST_PAUSE_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 15 * 60
 
+_Encode = Callable[[Sequence[str]], NDArray[np.float32]]
+# A child would lack a local model's threads, so each process loads the model again after a fork.
+_local_models: "WeakKeyDictionary[Embedder, _Encode]" = WeakKeyDictionary()
+before_fork(_local_models.clear)
+
 
 class Embedder:
     """Never raises. After a failure it rests, so that an outage delays few calls."""
@@ -28,7 +33,7 @@ class Embedder:
         self.model = service.settings.embedding_model or ""
         self._service = service
         self._failures, self._resting_until = 0, 0.0
-        self._loading = threading.Lock()
+        self._loading = Lock()
 
     def embed(self, texts: Sequence[str], seconds: float) -> list[bytes] | None:
         """Signed bytes for each text, or None if the endpoint fails or is not done in `seconds`."""
@@ -50,10 +55,9 @@ class Embedder:
 
     def _floats(self, texts: Sequence[str], seconds: float) -> NDArray[np.float32]:
         if self.model.startswith(_LOCAL):
-            with self._loading:
-                encode = self._local
-            return encode(texts)
-        client = self._service.chat.client().with_options(max_retries=0)
+            return np.concatenate([self._encode_locally(text) for text in texts])
+        with no_fork():  # the first call imports the SDK
+            client = self._service.chat.client().with_options(max_retries=0)
         deadline, rows = time.monotonic() + seconds, []
         for first in range(0, len(texts), _BATCH):
             batch = list(texts[first : first + _BATCH])
@@ -63,8 +67,14 @@ class Embedder:
             rows += [by_index[index] for index in range(len(batch))]
         return np.array(rows, np.float32)
 
-    @cached_property
-    def _local(self) -> Callable[[Sequence[str]], NDArray[np.float32]]:
+    @no_fork()
+    def _encode_locally(self, text: str) -> NDArray[np.float32]:
+        with self._loading:
+            if self not in _local_models:
+                _local_models[self] = self._load()
+        return _local_models[self]([text])
+
+    def _load(self) -> _Encode:
         try:
             from threadkeep.llm.local import LocalModel
         except ImportError:

@@ -5,13 +5,11 @@ conversations. No hit is returned before its conversation has been read in the s
 is erased or expired is hidden at once, whatever the packs still hold.
 """
 
-import threading
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from cachetools import LRUCache
-
+from threadkeep.concurrency import Cache, Lock, no_fork
 from threadkeep.core import limits, names
 from threadkeep.core.ports import Row
 from threadkeep.search import packs
@@ -48,8 +46,7 @@ class Ask(NamedTuple):
 class Finder:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._views: LRUCache[str, _View] = LRUCache(_CORPUS_SIZE + _EMPTY_SIZE, _View.size)
-        self._lock = threading.Lock()
+        self._views: Cache[str, _View] = Cache(_CORPUS_SIZE + _EMPTY_SIZE, _View.size)
 
     def in_conversation(self, chat: Conversation, ask: Ask) -> list[Found]:
         scope = scope_of(chat.log, chat.head.user_id)
@@ -60,19 +57,15 @@ class Finder:
         return self._search(scope, ask, also, None)
 
     def _search(self, scope: str, ask: Ask, log: str | None, only: Life | None) -> list[Found]:
-        with self._lock:
-            view = self._views.get(scope) or self._views.setdefault(
-                scope, _View(self._service, scope)
-            )
+        view = self._views.get_or_make(scope, lambda: _View(self._service, scope))
         try:
             with view.lock:
                 return view.search(ask, log, only)
         finally:
-            with self._lock:
-                if view.corpus.size < _CORPUS_SIZE:
-                    self._views[scope] = view
-                else:
-                    self._views.pop(scope, None)
+            if view.corpus.size < _CORPUS_SIZE:
+                self._views.put(scope, view)
+            else:
+                self._views.pop(scope)
 
 
 class _Reading(NamedTuple):
@@ -86,7 +79,7 @@ class _View:
     def __init__(self, service: Service, scope: str) -> None:
         self._service, self._scope, self._shelf = service, scope, index_of(service, scope)
         self._label = packs.label_of(service.settings.embedding_model)
-        self.corpus, self.lock = Corpus(), threading.Lock()
+        self.corpus, self.lock = Corpus(), Lock()
         self._edition: tuple[Row | None, Edition] = None, Edition()
         self._loaded: set[str] = set()
         self._crowded_at: float | None = None
@@ -205,7 +198,8 @@ class _View:
         corpus, text = self.corpus, question.subject[:_QUERY_CHARACTERS]
         if not (self._label and corpus.size and text.strip()):
             return b""
-        from threadkeep.search.embedder import Embedder
+        with no_fork():
+            from threadkeep.search.embedder import Embedder
 
         newest: Iterable[int] = reversed(within.numbers) if within else reversed(corpus.unembedded)
         numbers = list(

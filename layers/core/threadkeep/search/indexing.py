@@ -7,6 +7,7 @@ those straight from its log. So packs can be written seldom, and nothing is writ
 from collections.abc import Sequence
 from functools import cache, partial
 
+from threadkeep.concurrency import no_fork
 from threadkeep.core import limits, names
 from threadkeep.search import packs
 from threadkeep.search.packs import Run
@@ -176,7 +177,8 @@ class Indexer:
     def _embedded(self, runs: Sequence[Run]) -> list[Run] | None:
         if not self._label:
             return None
-        from threadkeep.search.embedder import Embedder
+        with no_fork():
+            from threadkeep.search.embedder import Embedder
 
         texts = [passage.text for run in runs for passage in run.passages if passage.is_embedded]
         vectors = self._service.part(Embedder).embed(texts, _EMBEDDING_SECONDS)

@@ -5,6 +5,7 @@ from math import log
 
 from tantivy import Document, FieldType, Index, Occur, Query, SchemaBuilder
 
+from threadkeep.concurrency import no_fork
 from threadkeep.search import words
 from threadkeep.search.dates import Period
 
@@ -27,14 +28,19 @@ _SCHEMA = (
 
 
 class Keywords:
-    """Texts are numbered from 0 as they are added. Queries are built from terms, never parsed."""
+    """Texts are numbered from 0 as they are added. Queries are built from terms, never parsed.
 
+    Tantivy starts threads and works outside the interpreter's lock, so a fork waits for it.
+    """
+
+    @no_fork()
     def __init__(self) -> None:
         self._index = Index(_SCHEMA)
         self._index.register_tokenizer("words", words.ALL)
         self._index.config_reader("manual")
         self._searcher = self._index.searcher()
 
+    @no_fork()
     def add(self, texts: Iterable[tuple[str, int, float]]) -> None:
         """Each text comes with its group and its time."""
         writer = self._index.writer(_WRITER_BYTES, 1)
@@ -82,6 +88,7 @@ class Keywords:
         best = sorted(weights, key=weights.__getitem__)[-_RELATED_TERMS:]
         return {term: weights[term] for term in best if weights[term]}
 
+    @no_fork()
     def best(
         self,
         terms: Mapping[str, float],

@@ -6,6 +6,7 @@ file locks which it lacks, so its writes can be lost.
 
 import os
 import threading
+from contextlib import suppress
 from weakref import WeakSet
 
 
@@ -29,7 +30,10 @@ def _before() -> None:
     _registry_lock.acquire()
     for store in _registry:
         store._lock.acquire()
-        store.close()
+        # A store that another thread is still constructing has nothing to close, and may raise.
+        # The other stores must be locked all the same.
+        with suppress(Exception):
+            store.close()
 
 
 def _after() -> None:
