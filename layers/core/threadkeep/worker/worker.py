@@ -52,6 +52,21 @@ class Worker:
 
         return not names.is_user(subject) and self.service.using(subject, check)
 
+    def erase(self, subject: str) -> None:
+        """Do only the part of a job that removes text. It calls no model, and needs no lease.
+
+        A whole job must follow, but may be late, so the timer for an expiry is set here too.
+        """
+        if names.is_user(subject):
+            return
+        chat = None
+        while not chat:
+            chat = self.service.using(subject, lambda now: self._take(now, self._erasure(now)))
+        if chat.head.scrub_below:
+            sweep(chat)  # An earlier attempt may have died between its commit and its sweep.
+        if (expires_at := chat.state.expires_at) is not None:
+            timers.arm(self.service.store, subject, expires_at, chat.now)
+
     def run(self, wake: Wake, deadline: float | None = None) -> None:
         """Do what is due. No step starts after `deadline`; another job is then asked for."""
         self.answer([wake], deadline)
@@ -87,8 +102,11 @@ class Worker:
         return failing
 
     def _step(self, chat: Conversation, retry_now: bool) -> Conversation | None:
-        """Take the most urgent step. When there is none, return the state that has none."""
-        if step := self._most_urgent(chat, retry_now):
+        return self._take(chat, self._erasure(chat) or self._compaction(chat, retry_now))
+
+    def _take(self, chat: Conversation, step: tuple[str, Step] | None) -> Conversation | None:
+        """Take the step. When there is none, return the state that has none."""
+        if step:
             name, take = step
             with (
                 telemetry.request(chat.state.cause),
@@ -98,14 +116,20 @@ class Worker:
             return None
         return None if chat.head.id is None and steps.bury_strays(chat) else chat
 
-    def _most_urgent(self, chat: Conversation, retry_now: bool) -> tuple[str, Step] | None:
-        head, idle_at = chat.head, chat.state.idle_at
+    def _erasure(self, chat: Conversation) -> tuple[str, Step] | None:
+        """The next step that removes text. None of these may call a model."""
+        head = chat.head
         if head.remains:
             return "forget", self._forget
         if not chat.exists:
             return None if head.id is None else ("expire", steps.expire)
-        if head.hidden:
-            return "scrub", self._scrub
+        return ("scrub", self._scrub) if head.hidden else None
+
+    def _compaction(self, chat: Conversation, retry_now: bool) -> tuple[str, Step] | None:
+        """The next step that archives or summarises."""
+        if not chat.exists:
+            return None
+        head, idle_at = chat.head, chat.state.idle_at
         if head.compact_now or chat.is_due():
             return "compaction", partial(self._summarise, steps.compact)
         if idle_at is not None and idle_at <= chat.now:
