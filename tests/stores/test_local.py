@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from threadkeep.core.errors import ConfigurationError, InvalidRequest, NewerData, Unavailable
+from threadkeep.core.ports import DAMAGED
 from threadkeep.stores.file_names import decode, encode
 
 both = pytest.mark.parametrize("store_url", ["sqlite", "file"], indirect=True)
@@ -130,7 +131,7 @@ def test_other_programs_can_read_the_files(opened, store_url, tmp_path):
 
 
 @files
-def test_a_damaged_row_is_named_and_a_stray_file_ignored(opened, store_url, tmp_path):
+def test_a_damaged_row_can_be_replaced_and_a_stray_file_ignored(opened, store_url, tmp_path):
     store = opened(store_url).store
     store.put("p", "k", b"1")
     for folder in list((tmp_path / "store/rows").glob("**/")):
@@ -138,8 +139,9 @@ def test_a_damaged_row_is_named_and_a_stray_file_ignored(opened, store_url, tmp_
     assert list(store.scan("p")) == [("k", b"1")]
 
     next(tmp_path.rglob("k.json")).write_text("{")
-    with pytest.raises(Unavailable, match=r"k\.json was edited or damaged"):
-        store.get("p", "k")
+    assert list(store.scan("p")) == [("k", DAMAGED)]
+    store.put("p", "k", b"2")
+    assert store.get("p", "k") == b"2"
 
 
 @files

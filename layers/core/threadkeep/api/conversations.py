@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from threadkeep import telemetry
 from threadkeep.api import inputs
-from threadkeep.api.operation import About, Id, Request, Time, operation, time_of, user_for
+from threadkeep.api.operation import About, Id, Request, Time, operation, time_of
 from threadkeep.core import changes, jsonvalue, limits
+from threadkeep.core.errors import DamagedData
 from threadkeep.core.policy import Policy
 from threadkeep.core.reply import Reply
 from threadkeep.service import writing
@@ -120,6 +122,9 @@ class Listing(Request):
 class ConversationPage(Reply):
     data: list[Status]
     has_more: bool
+    damaged: list[str] = Field(
+        default_factory=list, description="Ids in this page's range that cannot be read."
+    )
 
 
 class Deleted(Reply):
@@ -145,6 +150,7 @@ def update_conversation(service: Service, caller: Principal, request: Update) ->
             caller.tenant,
             request.conversation_id,
             chat.required().head.format,
+            user_id=caller.named_user,
             policy=policy,
             metadata=metadata,
         )
@@ -173,18 +179,26 @@ def delete_conversation(service: Service, caller: Principal, request: About) -> 
 @operation("GET", "/v1/conversations")
 def list_conversations(service: Service, caller: Principal, request: Listing) -> ConversationPage:
     """List the tenant's or one user's conversations, in a stable order."""
-    user_id = user_for(caller, request.user_id)
-    deadline = time.monotonic() + limits.PAGE_SECONDS
-    data: list[Status] = []
-    size = 0
+    user_id, deadline = caller.named_user, time.monotonic() + limits.PAGE_SECONDS
+    page, size = ConversationPage(data=[], has_more=False), 0
+    damaged: list[str] = []
     for listed in service.directory.scan(caller.tenant, user_id, request.after, request.limit + 1):
-        if status := _status_of(service, caller.tenant, user_id, listed):
+        try:
+            status = _status_of(service, caller.tenant, user_id, listed)
+        except DamagedData as error:
+            telemetry.logger.warning("a conversation is left out of a list: %s", error)
+            damaged.append(listed.id)
+            continue
+        if status:
             size += len(jsonvalue.encode(status.model_dump()))
-            full = len(data) == request.limit or size > limits.PAGE_BYTES
-            if data and (full or time.monotonic() > deadline):
-                return ConversationPage(data=data, has_more=True)
-            data.append(status)
-    return ConversationPage(data=data, has_more=False)
+            full = len(page.data) == request.limit or size > limits.PAGE_BYTES
+            if page.data and (full or time.monotonic() > deadline):
+                page.has_more = True
+                return page
+            page.data.append(status)
+            page.damaged = damaged.copy()  # Those after a page's last status are the next page's.
+    page.damaged = damaged
+    return page
 
 
 def erase(chat: Conversation) -> Change:

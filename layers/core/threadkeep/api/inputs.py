@@ -32,7 +32,7 @@ def system_entry(system: Any, format: str) -> Entry | None:
 
 
 def policy_fields(service: Service, policy: Policy | None) -> dict[str, Any]:
-    """The fields that the caller gave, which are all that a conversation stores."""
+    """The fields that the caller gave, once it is known that a conversation may store them."""
     if policy is None:
         return {}
     settings = service.settings
@@ -43,7 +43,13 @@ def policy_fields(service: Service, policy: Policy | None) -> dict[str, Any]:
             f"THREADKEEP_MODEL and THREADKEEP_MODELS allow ({', '.join(allowed) or 'none'})",
             "policy.summary_model",
         )
-    return {name: getattr(policy, name) for name in sorted(policy.model_fields_set)}
+    return given_fields(policy)
+
+
+def given_fields(policy: Policy | None) -> dict[str, Any]:
+    return (
+        {name: getattr(policy, name) for name in sorted(policy.model_fields_set)} if policy else {}
+    )
 
 
 def metadata_of(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from threadkeep.api import inputs, openai_listing, turns
 from threadkeep.api.conversations import Status
 from threadkeep.api.openai_ids import Ids, Place
 from threadkeep.api.openai_items import RESPONSES, completed, items_of
-from threadkeep.api.operation import About, Id, Request, operation, user_for
+from threadkeep.api.operation import About, Id, Request, operation
 from threadkeep.core import jsonvalue, limits, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, NotFound
@@ -86,13 +86,15 @@ class ItemList(Reply):
 def create_conversation(service: Service, caller: Principal, request: Create) -> Status:
     """Create a conversation, with its first Responses items if any."""
     items = _admitted(request.items or [])
-    user_id = user_for(caller, request.user_id)
+    user_id = caller.named_user
     policy = inputs.policy_fields(service, request.policy)
     metadata = inputs.metadata_of(request.metadata or {})
     key = request.idempotency_key
     receipt = _receipt(key, [items, user_id, policy, metadata])
     # A retry has to find the conversation that the first attempt made.
-    suffix = names.digest(ascii([*caller, key])) if key else secrets.token_hex(16)
+    suffix = (
+        names.digest(ascii([caller.tenant, caller.user, key])) if key else secrets.token_hex(16)
+    )
     conversation_id = request.id or f"conv_{suffix}"
 
     def decide(chat: Conversation) -> Change | None:
@@ -101,9 +103,7 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
         if chat.exists:
             raise Conflict("id: a conversation with this id exists", "id")
         addition = _addition(caller, conversation_id, _entries(chat, items, 1), receipt)
-        change = writing.add(
-            chat, replace(addition, user_id=user_id, policy=policy, metadata=metadata)
-        )
+        change = writing.add(chat, replace(addition, policy=policy, metadata=metadata))
         if items or receipt is None:
             return change
         # Only a record with messages leaves a receipt of itself.
@@ -197,7 +197,9 @@ def _entries(chat: Conversation, items: list[Message], first_seq: int) -> tuple[
 def _addition(
     caller: Principal, id: str, entries: Sequence[Entry], receipt: tuple[str, str] | None
 ) -> writing.Addition:
-    return writing.Addition(caller.tenant, id, RESPONSES.name, tuple(entries), receipt)
+    return writing.Addition(
+        caller.tenant, id, RESPONSES.name, tuple(entries), receipt, caller.named_user
+    )
 
 
 def _find(chat: Conversation, item_id: str) -> tuple[Place, list[Message]]:

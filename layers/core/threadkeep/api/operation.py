@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializ
 from threadkeep import telemetry
 from threadkeep.api.facts import facts_of, subject_of
 from threadkeep.core import limits, names
-from threadkeep.core.errors import Forbidden, InvalidRequest
+from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.reply import Reply
 from threadkeep.service.journal import new_op
 from threadkeep.service.keys import Principal
@@ -51,6 +51,7 @@ class Request(BaseModel):
 
 class About(Request):
     conversation_id: Id
+    user_id: Id | None = Field(None, description="Refuse a conversation of any other user.")
 
 
 RequestT = TypeVar("RequestT", bound=Request)
@@ -109,6 +110,8 @@ def operation(
     ) -> Operation[RequestT, ReplyT]:
         @wraps(run)
         def observed(service: Service, caller: Principal, request: RequestT) -> ReplyT:
+            # Every read and write of a conversation checks this caller, so no route can forget to.
+            caller = caller.naming(vars(request).get("user_id"))
             if not telemetry.is_watched():
                 return run(service, caller, request)
             with (
@@ -127,6 +130,4 @@ def operation(
 
 def user_for(caller: Principal, user_id: str | None) -> str | None:
     """The user that a call is about. A user's key is always about that user."""
-    if caller.user is not None and user_id not in (None, caller.user):
-        raise Forbidden("this key is for another user", "user_id")
-    return caller.user or user_id
+    return caller.naming(user_id).named_user

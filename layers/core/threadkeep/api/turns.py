@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from threadkeep.api import inputs
-from threadkeep.api.operation import About, Id, Seq, Time, operation, user_for
+from threadkeep.api.operation import About, Id, Seq, Time, operation
 from threadkeep.api.search import Query
 from threadkeep.core import jsonvalue, names
 from threadkeep.core.context import Context, Recollection, build_context
@@ -30,14 +30,19 @@ class Recalling(About):
     profile: bool = Field(False, description="Add the user's profile.")
 
 
+DefaultPolicy = Annotated[
+    Policy | None, Field(description="Fills only the fields that the conversation has not set.")
+]
+
+
 class ContextQuery(Recalling, View):
-    user_id: Id | None = Field(None, description="Whom to recall, before the first append.")
     format: FormatName | None = Field(None, description="Default: the conversation's own.")
 
 
 class ContextRequest(ContextQuery):
     input: inputs.Messages = Field([], description="Messages not yet stored, in `format`.")
     system: inputs.System = None
+    default_policy: DefaultPolicy = None
 
 
 class Append(Recalling):
@@ -46,9 +51,10 @@ class Append(Recalling):
         None, description="Default: the conversation's own, or openai-chat for a new one."
     )
     agent: Id | None = None
-    user_id: Id | None = Field(None, description="Never changes once set.")
+    user_id: Id | None = Field(None, description="Becomes the owner, and never changes once set.")
     created_at: Time | None = None
     policy: Policy | None = Field(None, description="Stays with the conversation.")
+    default_policy: DefaultPolicy = None
     system: inputs.System = None
     expected_seq: Seq | None = Field(None, description="Refuse unless this is the last seq.")
     context: bool = Field(False, description="Also return the next context, in `format`.")
@@ -71,12 +77,14 @@ def get_context(service: Service, caller: Principal, request: ContextQuery) -> C
 def preview_context(service: Service, caller: Principal, request: ContextRequest) -> Context:
     """Get a context that ends with messages not yet stored. Stores nothing."""
     messages = jsonvalue.admit(request.input, "input")
+    defaults = inputs.given_fields(request.default_policy)
 
     def build(chat: Conversation) -> Context:
         format = _format_of(chat, request.format)
         inputs.check_messages(messages, format, "input")
         entries = [Entry(0, message, FORMATS[format], chat.now) for message in messages]
-        return _asked(chat, caller, request, entries, inputs.system_entry(request.system, format))
+        system = inputs.system_entry(request.system, format)
+        return _asked(chat, caller, request, entries, system, defaults)
 
     return service.read(caller, request.conversation_id, build)
 
@@ -85,9 +93,9 @@ def preview_context(service: Service, caller: Principal, request: ContextRequest
 def append(service: Service, caller: Principal, request: Append) -> Appended:
     """Append messages, all or none. Creates the conversation."""
     messages = jsonvalue.admit(request.messages, "messages")
-    user_id = user_for(caller, request.user_id)
     policy = inputs.policy_fields(service, request.policy)
-    receipt = _receipt(request, messages, policy)
+    defaults = inputs.policy_fields(service, request.default_policy)
+    receipt = _receipt(request, messages, defaults | policy)
     answers: list[Appended] = []
     found: Sequence[Recollection] = ()
     if request.recall or request.profile:
@@ -118,9 +126,10 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
                 for seq, message in enumerate(messages, last_seq + 1)
             ),
             receipt,
-            user_id,
+            caller.named_user,
             policy,
             system=inputs.system_entry(request.system, format),
+            default_policy=defaults,
         )
         # Answered before the write, so that a budget too small for this turn stores nothing.
         seqs = last_seq + 1, last_seq + len(messages)
@@ -140,9 +149,12 @@ def _asked(
     request: ContextQuery,
     input: Sequence[Entry] = (),
     system: Entry | None = None,
+    defaults: dict[str, Any] | None = None,
 ) -> Context:
+    own = chat.head.policy if chat.exists else {}
     given = request.model_fields_set & View.model_fields.keys()
-    overrides = {name: getattr(request, name) for name in given}
+    overrides = {name: value for name, value in (defaults or {}).items() if name not in own}
+    overrides |= {name: getattr(request, name) for name in given}
     found = _recalled(chat, caller, request)
     return _context(chat, request.format, found, overrides, input, system)
 
@@ -150,13 +162,11 @@ def _asked(
 def _recalled(
     chat: Conversation, caller: Principal, request: ContextQuery | Append
 ) -> Sequence[Recollection]:
-    # Checked with or without recall: a context for one user never holds another's history.
-    owner = chat.head.user_id if chat.exists else None
-    user_id = writing.sole_user(owner, user_for(caller, request.user_id))
     if not (request.recall or request.profile):
         return ()
     from threadkeep.memories.recall import recollections
 
+    user_id = (chat.head.user_id if chat.exists else None) or caller.named_user
     budget = min(chat.policy.max_tokens, getattr(request, "max_tokens", chat.policy.max_tokens))
     return recollections(chat, user_id, request.recall, budget, profile=request.profile)
 

@@ -42,6 +42,14 @@ class Remains(NamedTuple):
     expired: bool
 
 
+class ErasedKeys(NamedTuple):
+    """The keyed requests of an erased conversation, so that a late retry can be recognised."""
+
+    until: float
+    fingerprints: tuple[str, ...]
+    """Each covers a request's key and its body together."""
+
+
 @dataclass(frozen=True)
 class Pin:
     seq: int
@@ -74,6 +82,9 @@ class Head:
     scrub_below: int = 0
     """Rows below this position must lose their text now, not when they are old enough to go."""
     remains: tuple[Remains, ...] = ()
+    erasures: int = 0
+    """Rises whenever a caller erases the conversation with this id. Expiry does not count."""
+    erased_keys: tuple[ErasedKeys, ...] = ()
 
     id: str | None = None
     tenant: str = ""
@@ -82,6 +93,9 @@ class Head:
     created_at: float = 0.0
     metadata: dict[str, Any] = field(default_factory=dict)
     policy: dict[str, Any] = field(default_factory=dict)
+    """The policy fields that were set on this conversation."""
+    default_policy: dict[str, Any] = field(default_factory=dict)
+    """The application's defaults as last sent, for the worker. They fill what `policy` lacks."""
 
     system: tuple[Entry, ...] = ()
     opening: tuple[int, ...] = ()

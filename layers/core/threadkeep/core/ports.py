@@ -5,6 +5,10 @@ from typing import NamedTuple, Protocol
 
 MAX_VALUE_BYTES = 256 * 1024
 
+DAMAGED = b"damaged"
+"""What a store gives for a value that it cannot decode. It is not JSON, so whoever needs the value
+raises `DamagedData`, while the row can still be listed, replaced and deleted."""
+
 
 class Row(NamedTuple):
     key: str

@@ -13,6 +13,7 @@ from itertools import islice
 from types import TracebackType
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
+from threadkeep.core.policy import Policy
 from threadkeep.formats.objects import Messages
 from threadkeep.library.conversation import Conversation
 from threadkeep.library.memory import Memory
@@ -133,6 +134,7 @@ class AsyncTurn(_Twin[Turn]):
 class AsyncConversation(_Twin[Conversation]):
     id: str | None = _attribute("id")
     user_id: str | None = _attribute("user_id")
+    default_policy: Policy | None = _attribute("default_policy")
     turn = _wrapped(Conversation.turn, AsyncTurn.of)
     append = _awaited(Conversation.append)
     context = _awaited(Conversation.context)

@@ -46,6 +46,11 @@ class Conversation:
     def __repr__(self) -> str:
         return f"Conversation({self.id!r})"
 
+    @property
+    def default_policy(self) -> Policy | None:
+        """The defaults of the Memory, which fill what the conversation has not set."""
+        return self._memory.policy
+
     def turn(self, input: str | Messages = None, **options: Unpack[TurnOptions]) -> Turn:
         """Begin a turn with the user's request: text, a message or a list of messages."""
         asked: dict[str, Any] = {**options, "system": as_json(options.get("system"), "system")}
@@ -85,16 +90,15 @@ class Conversation:
         `system` and `policy` apply from now on. `expected_seq` raises Conflict unless it is the
         last seq. Repeating an `idempotency_key` gives the first answer and stores nothing.
         """
-        policy = layered(self.policy, policy)
         appended = self._call(
             turns.append,
             given(
                 messages=as_messages(messages, "messages"),
                 format=format or self.format,
                 agent=agent or self.agent,
-                user_id=self.user_id,
                 system=as_json(system, "system"),
-                policy=policy,
+                policy=layered(self.policy, policy),
+                default_policy=self.default_policy,
                 created_at=created_at,
                 expected_seq=expected_seq,
                 idempotency_key=idempotency_key or None,
@@ -103,7 +107,7 @@ class Conversation:
                 profile=profile,
             ),
         )
-        self.policy = policy
+        self._follow(policy)
         return appended
 
     def context(self, *, input: Messages = (), **options: Unpack[ContextOptions]) -> Context:
@@ -141,7 +145,7 @@ class Conversation:
         """Replace the metadata, or change the policy's fields that are given."""
         fields = given(metadata=metadata, policy=layered(None, policy))
         status = self._call(conversations.update_conversation, fields)
-        self.policy = layered(self.policy, policy)  # or the next append would undo it
+        self._follow(policy)
         return status
 
     def compact(self) -> Status:
@@ -179,8 +183,14 @@ class Conversation:
             return False
         return True
 
+    def _follow(self, stored: PolicyLike | None) -> None:
+        """Take new values for the handle's own fields, or its next append would undo the change."""
+        if self.policy and (changed := layered(None, stored)):
+            shared = self.policy.model_fields_set & changed.model_fields_set
+            self.policy = layered(self.policy, changed.model_dump(include=shared))
+
     def _context(self, unsaved: list[Message], asked: dict[str, Any]) -> Context:
-        fields = given(input=unsaved, user_id=self.user_id)
+        fields = given(input=unsaved, default_policy=self.default_policy)
         if self.policy:  # the conversation has it only after this handle's first append
             for name in self.policy.model_fields_set & _VIEW_FIELDS:
                 fields[name] = getattr(self.policy, name)
@@ -192,4 +202,6 @@ class Conversation:
                 "there is no conversation id: give one to conversation() or to Memory()",
                 "conversation_id",
             )
-        return self._memory.call(operation, {"conversation_id": self.id, **fields})
+        return self._memory.call(
+            operation, given(conversation_id=self.id, user_id=self.user_id) | fields
+        )

@@ -42,8 +42,9 @@ from threadkeep.wiring import build_worker, open_service
 class Memory:
     """Conversations in a store, or at a service. Make one, and share it between threads.
 
-    `url` is a store's URL, a service's address, or your own Store or Storage. `policy` and
-    `conversation_id` are defaults for `conversation()`. `api_key` and `timeout` are for a service.
+    `url` is a store's URL, a service's address, or your own Store or Storage. `policy` fills
+    the fields that a conversation has not set, and `conversation_id` is for calls that give none.
+    `api_key` and `timeout` are for a service.
 
     The rest set up the work done in this process, so a service does not take them. With
     `worker=False`, background work waits for `drain()` or for another process.
@@ -120,8 +121,7 @@ class Memory:
     ) -> Conversation:
         """A handle whose user, policy, format and agent go with each of its calls."""
         id = self.conversation_id if id is None else id
-        policy = layered(self.policy, policy)
-        return Conversation(self, self._unstored, id, user_id, policy, format, agent)
+        return Conversation(self, self._unstored, id, user_id, layered(None, policy), format, agent)
 
     def turn(
         self,
@@ -242,7 +242,7 @@ class Memory:
             fields["after"] = page.data[-1].id
 
     def _unstored(self, history: list[Message], policy: Policy | None, system: Any) -> Load:
-        policy = layered(self._defaults, policy)
+        policy = layered(layered(self._defaults, self.policy), policy)
 
         def load(unsaved: list[Message], format: FormatName | None) -> Context:
             options = given(format=format, system=system, **self._plug_ins)

@@ -1,20 +1,34 @@
-"""The stored form of records and messages: format version 1, as docs/storage.md gives it."""
+"""The stored form of records and messages, as docs/architecture.md describes it.
 
-from dataclasses import asdict, fields
+Every stored field is named here in full, so renaming something in the code cannot change the
+format. A field or a version that this release does not know was written by a later one. Reading on
+would drop it at the next write, so it raises NewerData.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from threadkeep.core import jsonvalue
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import DamagedData, NewerData
-from threadkeep.core.head import Fallback, Head, Node, Pin, Receipt, Remains, Summarising
+from threadkeep.core.head import (
+    ErasedKeys,
+    Fallback,
+    Head,
+    Node,
+    Pin,
+    Receipt,
+    Remains,
+    Summarising,
+)
+from threadkeep.core.policy import Policy
 from threadkeep.core.state import Checkpoint, Record, Tally
 from threadkeep.core.transcript import Summary
 from threadkeep.formats import FORMATS
 
 VERSION = 1
 Json = dict[str, Any]
-
-_BLANK = Head()
 
 
 def pack(value: Json) -> bytes:
@@ -35,6 +49,47 @@ def unpack(data: bytes) -> Json:
     return value
 
 
+def number_in(data: bytes | None, name: str) -> float:
+    """A field of a row that the worker can do without. A missing or damaged row gives 0."""
+    try:
+        return float(unpack(data)[name]) if data else 0.0
+    except (DamagedData, KeyError, TypeError, ValueError):
+        return 0.0
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Report a value of the wrong shape as damage to `what`."""
+    try:
+        yield
+    except (DamagedData, AttributeError, LookupError, TypeError, ValueError):
+        raise DamagedData(
+            f"{what} is damaged: restore it from a backup, or erase what it belongs to"
+        ) from None
+
+
+def known(row: Json, names: Collection[str]) -> Json:
+    """Return the row, provided that it has no field but these."""
+    for name in row:
+        if name not in names:
+            raise _newer(f"a field {name[:40]!r}")
+    return row
+
+
+def _newer(what: str) -> NewerData:
+    return NewerData(f"this data has {what}, from a later release: upgrade threadkeep")
+
+
+def _items(values: list[Any], count: int) -> list[Any]:
+    """The same check, for a value that is stored as a list."""
+    if len(values) > count:
+        raise _newer("a longer list")
+    return values
+
+
+_ENTRY_FIELDS = {"v", "conversation_id", "seq", "op", "created_at", "agent", "format", "message"}
+
+
 def dump_entry(entry: Entry, op: str | None = None, at: float | None = None) -> Json:
     """Leaves out what the enclosing record says, so that a usual turn fits one write unit."""
     row: Json = {"seq": entry.seq}
@@ -49,21 +104,26 @@ def dump_entry(entry: Entry, op: str | None = None, at: float | None = None) -> 
 
 
 def load_entry(row: Json, op: str = "", at: float = 0.0) -> Entry:
+    if known(row, _ENTRY_FIELDS)["format"] not in FORMATS:
+        raise _newer(f"messages in the format {row['format'][:40]!r}")
     return Entry(
-        row["seq"],
-        row["message"],
-        FORMATS[row["format"]],
-        row.get("created_at", at),
-        row.get("agent"),
-        row.get("op", op),
+        seq=row["seq"],
+        message=row["message"],
+        format=FORMATS[row["format"]],
+        created_at=row.get("created_at", at),
+        agent=row.get("agent"),
+        append_id=row.get("op", op),
     )
+
+
+_RECORD_FIELDS = {"v", "at", "op", "head", "tally", "receipt", "cause", "entries"}
 
 
 def dump_record(record: Record) -> Json:
     row: Json = {"at": round(record.at * 1000), "op": record.op}
     if record.checkpoint:
         row["head"] = _dump_head(record.checkpoint.head)
-        row["tally"] = record.checkpoint.tally._asdict()
+        row["tally"] = _dump_tally(record.checkpoint.tally)
     if record.receipt:
         row["receipt"] = record.receipt
     if record.cause:
@@ -74,42 +134,171 @@ def dump_record(record: Record) -> Json:
 
 
 def load_record(row: Json) -> Record:
-    op, at = row["op"], row["at"] / 1000
+    op, at = known(row, _RECORD_FIELDS)["op"], row["at"] / 1000
     checkpoint = None
     if "head" in row:
-        tally = row["tally"] | {
-            "receipts": tuple(Receipt(*receipt) for receipt in row["tally"]["receipts"]),
-            "checkpoint_ops": tuple(row["tally"]["checkpoint_ops"]),
-        }
-        checkpoint = Checkpoint(_load_head(row["head"]), Tally(**tally))
+        checkpoint = Checkpoint(_load_head(row["head"]), _load_tally(row["tally"]))
     entries = tuple(load_entry(entry, op, at) for entry in row.get("entries", ()))
-    receipt = tuple(row.get("receipt", ())) or None
+    receipt = tuple(_items(row.get("receipt", []), 2)) or None
     return Record(op, at, checkpoint, entries, receipt, row.get("cause", ""))
 
 
+def dump_node(node: Node) -> list[Any]:
+    return [node.level, node.first, node.last, node.name, node.written_at_seq]
+
+
+def load_node(values: list[Any]) -> Node:
+    level, first, last, name, at_seq = _items(values, 5)
+    return Node(level=level, first=first, last=last, name=name, written_at_seq=at_seq)
+
+
+def dump_summary(summary: Summary) -> Json:
+    return {
+        "text": summary.text,
+        "through": summary.through,
+        "rollup": summary.rollup,
+        "cut": summary.cut,
+    }
+
+
+def load_summary(row: Json) -> Summary:
+    known(row, ("text", "through", "rollup", "cut"))
+    return Summary(text=row["text"], through=row["through"], rollup=row["rollup"], cut=row["cut"])
+
+
+def _dump_tally(tally: Tally) -> Json:
+    return {
+        "last_seq": tally.last_seq,
+        "messages": tally.messages,
+        "appended_at": tally.appended_at,
+        "receipts": [[r.key, r.body, r.first_seq, r.last_seq] for r in tally.receipts],
+        "checkpoint_ops": tally.checkpoint_ops,
+    }
+
+
+def _load_tally(row: Json) -> Tally:
+    known(row, ("last_seq", "messages", "appended_at", "receipts", "checkpoint_ops"))
+    return Tally(
+        last_seq=row["last_seq"],
+        messages=row["messages"],
+        appended_at=row["appended_at"],
+        receipts=tuple(
+            Receipt(key=key, body=body, first_seq=first, last_seq=last)
+            for key, body, first, last in _lists(row["receipts"], 4)
+        ),
+        checkpoint_ops=tuple(row["checkpoint_ops"]),
+    )
+
+
 def _dump_head(head: Head) -> Json:
-    row = vars(head) | {
+    """Fields that have their first value are left out."""
+    return {name: value for name, value in _head_fields(head).items() if value != _BLANK_HEAD[name]}
+
+
+def _head_fields(head: Head) -> Json:
+    model = head.summarising
+    return {
+        "epoch": head.epoch,
+        "generation": head.generation,
+        "floor": head.floor,
+        "scrub_below": head.scrub_below,
+        "remains": [[old.epoch, old.id, old.user_id, old.expired] for old in head.remains],
+        "erasures": head.erasures,
+        "erased_keys": [[keys.until, keys.fingerprints] for keys in head.erased_keys],
+        "id": head.id,
+        "tenant": head.tenant,
+        "user_id": head.user_id,
+        "format": head.format,
+        "created_at": head.created_at,
+        "metadata": head.metadata,
+        "policy": head.policy,
+        "default_policy": head.default_policy,
         "system": [dump_entry(entry) for entry in head.system],
+        "opening": head.opening,
+        "revised": head.revised,
         "pins": [[pin.seq, [dump_entry(entry) for entry in pin.group]] for pin in head.pins],
         "request": head.request and dump_entry(head.request),
-        "summary": asdict(head.summary),
-        "summarising": asdict(head.summarising),
+        "archived_through": head.archived_through,
+        "manifest": [dump_node(node) for node in head.manifest],
+        "hidden": head.hidden,
+        "removals": head.removals,
+        "summary": dump_summary(head.summary),
+        "widened": head.widened,
+        "fallbacks": [[fallback.cut, fallback.name] for fallback in head.fallbacks],
+        "summarising": {
+            "owed": model.owed,
+            "failures": model.failures,
+            "retry_at": model.retry_at,
+            "last_error": model.last_error,
+            "tokens": model.tokens,
+        },
+        "compact_now": head.compact_now,
     }
-    names = (field.name for field in fields(Head))
-    return {name: row[name] for name in names if getattr(head, name) != getattr(_BLANK, name)}
 
 
-def _load_head(row: Json) -> Head:
-    typed: Json = {
-        "remains": tuple(Remains(*remains) for remains in row.get("remains", ())),
-        "system": tuple(map(load_entry, row.get("system", ()))),
-        "opening": tuple(row.get("opening", ())),
-        "pins": tuple(Pin(seq, tuple(map(load_entry, rows))) for seq, rows in row.get("pins", ())),
-        "request": load_entry(row["request"]) if "request" in row else None,
-        "manifest": tuple(Node(*node) for node in row.get("manifest", ())),
-        "hidden": tuple(map(tuple, row.get("hidden", ()))),
-        "summary": Summary(**row.get("summary", {})),
-        "fallbacks": tuple(Fallback(*fallback) for fallback in row.get("fallbacks", ())),
-        "summarising": Summarising(**row.get("summarising", {})),
-    }
-    return Head(**row | typed)
+_BLANK_HEAD = _head_fields(Head())
+
+
+def _load_head(stored: Json) -> Head:
+    row = _BLANK_HEAD | known(stored, _BLANK_HEAD)
+    model = known(row["summarising"], _BLANK_HEAD["summarising"])
+    return Head(
+        epoch=row["epoch"],
+        generation=row["generation"],
+        floor=row["floor"],
+        scrub_below=row["scrub_below"],
+        remains=tuple(
+            Remains(epoch=epoch, id=id, user_id=user_id, expired=expired)
+            for epoch, id, user_id, expired in _lists(row["remains"], 4)
+        ),
+        erasures=row["erasures"],
+        erased_keys=tuple(
+            ErasedKeys(until=until, fingerprints=tuple(fingerprints))
+            for until, fingerprints in _lists(row["erased_keys"], 2)
+        ),
+        id=row["id"],
+        tenant=row["tenant"],
+        user_id=row["user_id"],
+        format=row["format"],
+        created_at=row["created_at"],
+        metadata=dict(row["metadata"]),
+        policy=_load_policy(row["policy"]),
+        default_policy=_load_policy(row["default_policy"]),
+        system=tuple(map(load_entry, row["system"])),
+        opening=tuple(row["opening"]),
+        revised=row["revised"],
+        pins=tuple(
+            Pin(seq=seq, group=tuple(map(load_entry, group)))
+            for seq, group in _lists(row["pins"], 2)
+        ),
+        request=row["request"] and load_entry(row["request"]),
+        archived_through=row["archived_through"],
+        manifest=tuple(map(load_node, row["manifest"])),
+        hidden=tuple((first, last) for first, last in _lists(row["hidden"], 2)),
+        removals=row["removals"],
+        summary=load_summary(row["summary"]),
+        widened=row["widened"],
+        fallbacks=tuple(Fallback(cut=cut, name=name) for cut, name in _lists(row["fallbacks"], 2)),
+        summarising=Summarising(
+            owed=model["owed"],
+            failures=model["failures"],
+            retry_at=model["retry_at"],
+            last_error=model["last_error"],
+            tokens=model["tokens"],
+        ),
+        compact_now=row["compact_now"],
+    )
+
+
+def _load_policy(fields: Json) -> Json:
+    """A policy's field names are part of the public interface, so they are stored as they are."""
+    try:
+        if fields:
+            Policy.model_validate(fields)
+    except ValueError:
+        raise _newer("a policy field or value") from None
+    return dict(fields)
+
+
+def _lists(rows: list[list[Any]], count: int) -> Iterator[list[Any]]:
+    return (_items(values, count) for values in rows)

@@ -75,14 +75,16 @@ def _copy(source: Conversation, caller: Principal, target_id: str, at_seq: int) 
         new, tally = changes.opened(chat.state, chat.now, caller.tenant, target_id, kept.format)
         head = replace(
             new,
-            user_id=kept.user_id,
+            user_id=kept.user_id or caller.named_user,
             metadata=kept.metadata,
             policy=kept.policy,
+            default_policy=kept.default_policy,
             system=kept.system,
             opening=kept.opening,
             revised=kept.revised,
             pins=kept.pins,
             summary=kept.summary,
+            widened=kept.widened,
             fallbacks=fallbacks,
             manifest=manifest,
             archived_through=at_seq,

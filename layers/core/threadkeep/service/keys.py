@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from threadkeep.core import names
-from threadkeep.core.errors import InvalidRequest, NotFound, Unauthorized
+from threadkeep.core.errors import Forbidden, InvalidRequest, NotFound, Unauthorized
 from threadkeep.core.ports import Store
 from threadkeep.service import codec
 
@@ -21,6 +21,15 @@ class Principal(NamedTuple):
 
     tenant: str = "default"
     user: str | None = None
+    """The user that the key is limited to."""
+    named_user: str | None = None
+    """The user that this call is for: the key's, or the one that the request names."""
+
+    def naming(self, user_id: str | None) -> "Principal":
+        """The caller of a request with this `user_id`. A user's key can name only that user."""
+        if self.user is not None and user_id not in (None, self.user):
+            raise Forbidden("this key is for another user", "user_id")
+        return Principal(self.tenant, self.user, self.user or user_id)
 
 
 class Key(NamedTuple):

@@ -6,13 +6,13 @@ archive take effect with the one write that commits the checkpoint.
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
 from threadkeep.core import limits
 from threadkeep.core.entry import Entry
+from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Fallback, Head, Node
 from threadkeep.core.transcript import Summary
 from threadkeep.service import blobs, codec
@@ -63,12 +63,18 @@ class Segments:
 
     def segment(self, log: str, node: Node) -> list[Entry]:
         def parse(data: bytes) -> list[Entry]:
-            return [codec.load_entry(codec.unpack(line)) for line in data.splitlines()]
+            entries = [codec.load_entry(codec.unpack(line)) for line in data.splitlines()]
+            if entries[-1].seq != node.last:
+                raise DamagedData("the segment ends too soon")
+            return entries
 
         return self._load(log, node.name, parse)
 
     def page(self, log: str, node: Node) -> list[Node]:
-        return self._load(log, node.name, lambda d: [Node(*n) for n in codec.unpack(d)["nodes"]])
+        def parse(data: bytes) -> list[Node]:
+            return [*map(codec.load_node, codec.known(codec.unpack(data), ("v", "nodes"))["nodes"])]
+
+        return self._load(log, node.name, parse)
 
     def summary_before(self, log: str, head: Head, seq: int) -> Summary:
         """The newest stored summary that knows nothing of `seq`, when the current one does."""
@@ -78,7 +84,10 @@ class Segments:
         return self.summary(log, earlier[-1])
 
     def summary(self, log: str, fallback: Fallback) -> Summary:
-        return Summary(**codec.unpack(self.blobs.read(log, fallback.name))["summary"])
+        def parse(data: bytes) -> Summary:
+            return codec.load_summary(codec.known(codec.unpack(data), ("v", "summary"))["summary"])
+
+        return self._load(log, fallback.name, parse)
 
     def collect(self, log: str, head: Head) -> bool:
         """Remove the blobs that the head no longer names. Say if any await its next checkpoint."""
@@ -91,7 +100,8 @@ class Segments:
             cached = self._cache.get((log, name))
         if cached is None:
             data = self.blobs.read(log, name)
-            cached = parse(data), len(data)
+            with codec.decoding(self.blobs.locate(log, name)):
+                cached = parse(data), len(data)
             if len(data) <= _CACHE_BYTES:
                 with self._lock:
                     self._cache[log, name] = cached
@@ -134,7 +144,7 @@ class Draft:
         return tuple(nodes)
 
     def keep(self, summary: Summary) -> Fallback:
-        data = codec.pack({"summary": asdict(summary)})
+        data = codec.pack({"summary": codec.dump_summary(summary)})
         return Fallback(summary.cut, self._write("summary", blobs.PART, data))
 
     def _write_segments(self, entries: Iterable[Entry], at_seq: int) -> Iterator[Node]:
@@ -158,7 +168,9 @@ class Draft:
             yield batch
 
     def _write_page(self, children: Sequence[Node], level: int) -> Node:
-        name = self._write("page", blobs.PART, codec.pack({"nodes": children}))
+        name = self._write(
+            "page", blobs.PART, codec.pack({"nodes": [*map(codec.dump_node, children)]})
+        )
         return Node(level, children[0].first, children[-1].last, name)
 
     def _write(self, label: str, extension: str, data: bytes) -> str:

@@ -55,7 +55,8 @@ class Service:
         self._parts: dict[Any, Any] = {}
 
     def policy_of(self, head: Head) -> Policy:
-        return _layered(self.settings.policy, *head.policy.items())
+        """The conversation's own fields, over the application's defaults, over the operator's."""
+        return _layered(self.settings.policy, *head.default_policy.items(), *head.policy.items())
 
     def part(self, make: Callable[["Service"], T]) -> T:
         """The one `make(service)`, built on first use so that requests without it start sooner."""
@@ -123,8 +124,16 @@ class Conversation:
         return self.service.policy_of(self.head) if self.exists else self.service.settings.policy
 
     def seen_by(self, caller: Principal) -> "Conversation":
-        if caller.user is not None and self.exists and self.head.user_id != caller.user:
+        """Refuse a caller who is limited to, or who names, a user other than the owner.
+
+        A call that names a user may reach a conversation with no owner, as a guest who signs in
+        needs. A user's key may not, since the user could then read other guests' conversations.
+        """
+        owner = self.head.user_id
+        if caller.user not in (None, owner) and self.exists:
             raise Forbidden("this conversation is not this key's user's", "conversation_id")
+        if owner is not None and caller.named_user not in (None, owner) and self.exists:
+            raise Conflict("user_id: this conversation belongs to another user", "user_id")
         return self
 
     def required(self) -> "Conversation":

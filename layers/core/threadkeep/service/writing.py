@@ -6,7 +6,7 @@ from typing import Any
 
 from threadkeep.core import changes, limits
 from threadkeep.core.entry import Entry
-from threadkeep.core.errors import Conflict, InvalidRequest
+from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.head import Head
 from threadkeep.core.state import Checkpoint
 from threadkeep.service.journal import Change
@@ -27,6 +27,7 @@ class Addition:
     policy: dict[str, Any] = field(default_factory=dict)
     metadata: dict[str, Any] | None = None
     system: Entry | None = None
+    default_policy: dict[str, Any] = field(default_factory=dict)
 
 
 def add(
@@ -56,30 +57,28 @@ def opening(before: Conversation, addition: Addition) -> Checkpoint:
     head, tally = changes.opened(
         before.state, before.now, addition.tenant, addition.conversation_id, addition.format
     )
-    if ttl := before.service.settings.policy.ttl_seconds:
+    # A default deadline is taken only now, so that a new default never erases old conversations.
+    if ttl := addition.default_policy.get(
+        "ttl_seconds", before.service.settings.policy.ttl_seconds
+    ):
         head = replace(head, policy={"ttl_seconds": ttl})
     return Checkpoint(head, tally)
 
 
-def sole_user(owner: str | None, named: str | None) -> str | None:
-    """The conversation's user, or the one that a call names while it has none."""
-    if owner is not None and named not in (None, owner):
-        raise Conflict("user_id: this conversation belongs to another user", "user_id")
-    return named if owner is None else owner
-
-
 def _settled(service: Service, head: Head, addition: Addition) -> Head:
-    if (user_id := sole_user(head.user_id, addition.user_id)) != head.user_id:
-        head = replace(head, user_id=user_id)
-    if not addition.policy.items() <= head.policy.items():
-        head = _with_policy(service, head, head.policy | addition.policy)
+    if head.user_id is None and addition.user_id is not None:
+        head = replace(head, user_id=addition.user_id)
+    policy = head.policy | addition.policy
+    defaults = head.default_policy | addition.default_policy
+    defaults.pop("ttl_seconds", None)
+    if (policy, defaults) != (head.policy, head.default_policy):
+        head = _with_policy(service, head, replace(head, policy=policy, default_policy=defaults))
     if addition.metadata is not None:
         head = replace(head, metadata=addition.metadata)
     return head
 
 
-def _with_policy(service: Service, old: Head, fields: dict[str, Any]) -> Head:
-    head = replace(old, policy=fields)
+def _with_policy(service: Service, old: Head, head: Head) -> Head:
     policy = service.policy_of(head)
     if policy.budget <= 0:
         raise InvalidRequest(
@@ -93,9 +92,13 @@ def _with_policy(service: Service, old: Head, fields: dict[str, Any]) -> Head:
 def _leaves_work(before: Conversation, after: Conversation) -> bool:
     if not before.state.spans or before.head.epoch != after.head.epoch:
         return True  # new, or back from idle: its timer must be set
-    if (before.head.policy, before.head.user_id) != (after.head.policy, after.head.user_id):
+    if before.head is not after.head and _settings(before.head) != _settings(after.head):
         return True
     if after.state.tally.appended_at - before.state.tally.appended_at >= limits.PAUSE_SECONDS:
         return True
     reminder = before.state.at // _REMIND_SECONDS != after.state.at // _REMIND_SECONDS
     return after.is_due() and (reminder or not before.is_due())
+
+
+def _settings(head: Head) -> tuple[object, ...]:
+    return head.policy, head.default_policy, head.user_id

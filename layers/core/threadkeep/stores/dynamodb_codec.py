@@ -7,8 +7,10 @@ dictionary gives it the likely words beforehand.
 import zlib
 
 from threadkeep.core.errors import NewerData
+from threadkeep.core.ports import DAMAGED
 
 _VERSION = b"\x01"
+_HIGHEST_VERSION = 8  # Any other first byte is damage, and not a later release.
 _RAW = -zlib.MAX_WBITS
 
 # FROZEN: stored rows cannot be read if one byte changes. A new dictionary needs a new version.
@@ -100,6 +102,9 @@ def encode(value: bytes) -> bytes:
 
 
 def decode(stored: bytes) -> bytes:
-    if stored[:1] != _VERSION:
+    if stored[:1] > _VERSION and stored[0] <= _HIGHEST_VERSION:
         raise NewerData("This row was written by a later release of threadkeep. Please upgrade.")
-    return zlib.decompressobj(_RAW, _DICTIONARY).decompress(stored[1:])
+    try:
+        return zlib.decompressobj(_RAW, _DICTIONARY).decompress(stored[1:]) or DAMAGED
+    except zlib.error:
+        return DAMAGED

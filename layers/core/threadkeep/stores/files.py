@@ -17,7 +17,7 @@ from urllib.parse import quote
 from filelock import FileLock
 
 from threadkeep.core.errors import Unavailable
-from threadkeep.core.ports import Row, Wake
+from threadkeep.core.ports import DAMAGED, Row, Wake
 from threadkeep.stores.common import LAYOUT, check_layout, make_folder, millis, sync_folder
 from threadkeep.stores.file_names import Shelf, place
 from threadkeep.stores.forking import ForkSafe
@@ -89,7 +89,10 @@ class FileStore(ForkSafe):
                 if len(wakes) == limit or at > millis(now):
                     break
                 if note := _read(self._notes.path(name)):
-                    partition, key = json.loads(note)
+                    try:
+                        partition, key = json.loads(note)
+                    except (ValueError, TypeError):
+                        continue  # A damaged note must not hide the rest. `redrive` finds its row.
                     wake = Wake(partition, key, at / 1000)
                     if self._waking(wake) or self._keep_note(wake):
                         wakes.append(wake)
@@ -152,7 +155,7 @@ class FileStore(ForkSafe):
             return None
         at, _, rest = data.removeprefix(_HEAD).partition(_MIDDLE)
         if not (rest.endswith(_TAIL) and (at == b"null" or at.lstrip(b"-").isdigit())):
-            raise Unavailable(f"{path} was edited or damaged. Restore it from a backup.")
+            return _Stored(DAMAGED, None)
         return _Stored(rest.removesuffix(_TAIL), None if at == b"null" else int(at))
 
     def _save(self, partition: str, key: str, row: _Stored, old: _Stored | None = None) -> None:

@@ -5,7 +5,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from threadkeep.core.ports import MAX_VALUE_BYTES, Row, Store
+from threadkeep.core.ports import DAMAGED, MAX_VALUE_BYTES, Row, Store
 
 # As much as fits in a value once it is base64 in quotes.
 _CHUNK_BYTES = (MAX_VALUE_BYTES - 2) // 4 * 3
@@ -49,7 +49,7 @@ class RowArchive:
             fragments: list[str] = []
             for rows in self._editions(_chunks(folder, name)):
                 if _whole(rows):
-                    return b"".join(b64decode(row.value[1:-1]) for row in reversed(rows))
+                    return b"".join(_decoded(row) for row in reversed(rows))
                 fragments += (row.key for row in rows)
             if fragments == before:
                 return None
@@ -84,6 +84,13 @@ def _listing(folder: str) -> str:
 
 def _chunks(folder: str, name: str) -> str:
     return f"{folder}/{name}/~chunks"
+
+
+def _decoded(chunk: Row) -> bytes:
+    try:
+        return b64decode(chunk.value[1:-1])
+    except ValueError:
+        return DAMAGED
 
 
 def _whole(edition: list[Row]) -> bool:
