@@ -133,3 +133,11 @@ def test_the_address_and_key_come_from_the_environment(gateway, monkeypatch):
 def test_a_plug_in_that_a_service_could_not_use_is_refused(gateway):
     with pytest.raises(ConfigurationError, match="on_evict"):
         Memory(gateway.url, api_key=KEY, on_evict=print)
+
+
+def test_clear_says_whether_there_was_a_conversation_even_if_a_reply_is_lost(gateway, chat):
+    chat.append(user("Hi"))
+
+    for expected in (True, False):
+        gateway.faults += [LOSE_REPLY]
+        assert chat.clear() is expected

@@ -31,6 +31,8 @@ def read(id):
 
 def append(id, markers, key, ttl):
     def step(chats, now, _):
+        if now < chats.get((id, key), 0):
+            return 409
         chat = visible(chats, id, now) or Chat(born=step)
         for known, first, last in chat.receipts:
             if known == key:
@@ -48,7 +50,8 @@ def delete(id):
     def step(chats, now, _):
         if not visible(chats, id, now):
             return 404
-        del chats[id]
+        for key, _, _ in chats.pop(id).receipts:
+            chats[id, key] = now + 3_600  # Until then, a retry is refused.
         return 200
 
     return [step]

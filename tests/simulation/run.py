@@ -18,7 +18,7 @@ from tests.support.histories import assistant, calls, results, user
 from threadkeep.core import limits, names
 from threadkeep.core.errors import Unavailable
 from threadkeep.core.summarising import ModelFailure
-from threadkeep.service.journal import GRACE
+from threadkeep.service.journal import GRACE, LONGEST_STALL
 from threadkeep.stores import Storage
 
 IDS = ("a", "a", "a", "b")
@@ -56,7 +56,6 @@ class Simulation:
         self.storage = Storage(store, Faulty(self.recorded.archive, self.hazard))
         self.idle = [self.process() for _ in range(3)]
         self.depth = 0
-        self.request_began = None
 
     def process(self):
         optimistic = self.random.random() < 0.6
@@ -79,10 +78,6 @@ class Simulation:
         if self.random.random() >= self.fault_rate * (3 if writing else 1) / max(self.depth, 1):
             return
         kind = self.random.choice(("crash", "error", "overlap", "overlap", "stall"))
-        # A request that stalls past the grace and then dies can leave text that nothing reads.
-        stalled = self.request_began and self.clock.now - self.request_began >= GRACE
-        if stalled and kind in ("crash", "error"):
-            return
         if kind == "crash":
             raise Crash
         if kind == "error":
@@ -125,7 +120,6 @@ class Simulation:
         action = action or self.random.choices([*weights], [*weights.values()])[0]
         process = self.idle.pop(self.random.randrange(len(self.idle)))
         self.depth += 1
-        outer, self.request_began = self.request_began, action != self.work and self.clock.now
         try:
             action(process.chat(id))
         except Crash:
@@ -134,7 +128,6 @@ class Simulation:
             raise Violation(f"{type(error).__name__}: {error}") from error
         finally:
             self.depth -= 1
-            self.request_began = outer
             self.idle.append(process)
 
     def call(self, steps, fits, chat, *request, **options):
@@ -159,7 +152,7 @@ class Simulation:
             messages += [*calls(["c1"], arguments={"q": text()}), *results(["c1"], text=text())]
         if self.random.random() < 0.7:
             messages.append(assistant(text()))
-        if self.random.random() < 0.01:
+        if self.random.random() < 0.02:
             messages[0]["spilled"] = "x" * 300_000
         key = f"key-{len(self.sent)}" if self.random.random() < 0.7 else None
         ttl = self.random.choice((200, 5_000)) if self.random.random() < 0.04 else None
@@ -172,10 +165,15 @@ class Simulation:
             self.send_append(chat.api.chat(id), *request)
 
     def send_append(self, chat, messages, key, ttl):
+        def fits(answer, outcome):
+            if answer.status != 200:
+                return answer.status == outcome
+            return (answer.body["first_seq"], answer.body["last_seq"]) == outcome
+
         policy = POLICY | ({"ttl_seconds": ttl} if ttl else {})
         self.call(
             model.append(chat.id, [markers(message)[0] for message in messages], key, ttl),
-            lambda answer, seqs: (answer.body["first_seq"], answer.body["last_seq"]) == seqs,
+            fits,
             chat,
             "POST",
             "/messages",
@@ -270,11 +268,13 @@ class Simulation:
     def settle(self):
         self.fault_rate, drops, self.drops = 0, self.drops, False
         api = self.process()
-        for _ in range(3):
+        for pause in (1_000, 1_000, LONGEST_STALL, 1_000):
             if drops or any(self.gave_up(api, id) for id in set(IDS)):
                 api.ok("POST", "/v1/redrive")
             self.deliver_all()
-            self.pass_time(1_000)
+            self.pass_time(pause)
+        if drops:
+            api.ok("POST", "/v1/redrive")
         self.deliver_all()
         for id in sorted(set(IDS)):
             self.history(api.chat(id))
@@ -288,19 +288,10 @@ class Simulation:
             assert status["compaction"]["state"] == "idle", status
             assert status["message_count"] == len(kept[status["id"]])
         for id, messages in kept.items():
-            self.drop_unclaimed_spills(api, names.log_name("default", id))
             stored = self.recorded.text(names.log_name("default", id))
             left = set(markers(stored)) - set(markers(messages))
             assert not left, f"{left} were erased from {id} but are still stored"
         assert set(markers(self.recorded.text())) <= set(markers(kept))
-
-    def drop_unclaimed_spills(self, api, log):
-        """A large append that failed leaves its blob until an erase passes its position."""
-        state, folder = api.service.journal.read(log), f"{log}/parts"
-        for name in self.recorded.archive.names(folder):
-            label, position, _ = name.split(".", 2)
-            if label == "record" and int(position) >= state.head.scrub_below:
-                self.recorded.archive.remove(folder, [name])
 
     def gave_up(self, api, id):
         status = api.chat(id).send("GET").body.get("compaction", {})

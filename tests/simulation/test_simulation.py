@@ -8,7 +8,8 @@ import pytest
 from tests.simulation.run import simulate
 from threadkeep.core import changes, limits
 from threadkeep.service import journal
-from threadkeep.worker import sweep
+from threadkeep.service.service import Service
+from threadkeep.worker import steps, sweep
 
 without = changes.without
 
@@ -26,6 +27,9 @@ PLANTED = {
     "a stalled writer does not look again": (journal, "_TRUST", math.inf),
     "a write that landed is repeated": (journal.Journal, "_landed", lambda *_: False),
     "idempotency keys are forgotten": (limits, "RECEIPTS", 1),
+    "a late retry undoes an erase": (changes, "was_erased", lambda *_: False),
+    "a failed append keeps its blob": (steps, "drop_unclaimed_spills", lambda chat: False),
+    "nothing sweeps up after a stall": (Service, "sweep_later", lambda *_: None),
     "an erase keeps the summary": (changes, "without", erase_keeps_the_summary),
     "an erase is overtaken": (changes, "without", erase_lets_a_compaction_in_flight_commit),
 }

@@ -9,12 +9,12 @@ from pydantic import Field
 
 from threadkeep import telemetry
 from threadkeep.api import inputs
-from threadkeep.api.operation import About, Id, Request, Time, operation, time_of
-from threadkeep.core import changes, jsonvalue, limits
+from threadkeep.api.operation import About, Id, IdempotencyKey, Request, Time, operation, time_of
+from threadkeep.core import jsonvalue, limits
 from threadkeep.core.errors import DamagedData
 from threadkeep.core.policy import Policy
 from threadkeep.core.reply import Reply
-from threadkeep.service import writing
+from threadkeep.service import erasing, receipts, writing
 from threadkeep.service.blobs import MissingBlob
 from threadkeep.service.directory import Listed
 from threadkeep.service.journal import Change
@@ -113,6 +113,10 @@ class Update(About):
     policy: Policy | None = Field(None, description="Changes the fields that are given.")
 
 
+class Erase(About):
+    idempotency_key: IdempotencyKey | None = None
+
+
 class Listing(Request):
     user_id: Id | None = None
     after: Id | None = Field(None, description="The last id of the page before.")
@@ -170,9 +174,10 @@ def compact(service: Service, caller: Principal, request: About) -> Status:
 
 
 @operation("DELETE", "/v1/conversations/{conversation_id}")
-def delete_conversation(service: Service, caller: Principal, request: About) -> Deleted:
+def delete_conversation(service: Service, caller: Principal, request: Erase) -> Deleted:
     """Erase a conversation. It is hidden at once and swept in the background."""
-    service.write(caller, request.conversation_id, lambda chat: erase(chat.required()))
+    receipt = receipts.fingerprints(request.idempotency_key, ["erase", caller.named_user])
+    erasing.erase_conversation(service, caller, request.conversation_id, receipt)
     return Deleted(id=request.conversation_id, object="conversation.deleted")
 
 
@@ -199,10 +204,6 @@ def list_conversations(service: Service, caller: Principal, request: Listing) ->
             page.damaged = damaged.copy()  # Those after a page's last status are the next page's.
     page.damaged = damaged
     return page
-
-
-def erase(chat: Conversation) -> Change:
-    return chat.change(changes.erased(chat.state, chat.now), wake=True)
 
 
 def _status_of(service: Service, tenant: str, user_id: str | None, listed: Listed) -> Status | None:

@@ -1,6 +1,7 @@
 """Finding background work whose wake-up was lost."""
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -8,7 +9,7 @@ from pydantic import Field
 
 from threadkeep.api.operation import Id, Request, operation
 from threadkeep.core import limits, names
-from threadkeep.core.errors import Forbidden
+from threadkeep.core.errors import DamagedData, Forbidden
 from threadkeep.core.reply import Reply
 from threadkeep.service import timers
 from threadkeep.service.journal import Change
@@ -44,10 +45,11 @@ def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
     rows = service.directory.scan(caller.tenant, after=request.after)
     for listed in islice(rows, request.limit):
         log = names.log_name(caller.tenant, listed.id)
-        service.commit(log, _retry_now)
-        if log not in requeued and service.using(log, _is_stalled):
-            service.ask_worker(log)
-            requeued.add(log)
+        with suppress(DamagedData):  # Its own status names the damage. The others go on.
+            service.commit(log, _retry_now)
+            if log not in requeued and service.using(log, _is_stalled):
+                service.ask_worker(log)
+                requeued.add(log)
         checked, last = checked + 1, listed.id
         if time.monotonic() > deadline:
             break

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from threadkeep.api import inputs, openai_listing, turns
+from threadkeep.api import inputs, openai_listing
 from threadkeep.api.conversations import Status
 from threadkeep.api.openai_ids import Ids, Place
 from threadkeep.api.openai_items import RESPONSES, completed, items_of
-from threadkeep.api.operation import About, Id, Request, operation
+from threadkeep.api.operation import About, Id, IdempotencyKey, Request, operation
 from threadkeep.core import jsonvalue, limits, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, NotFound
@@ -19,7 +19,7 @@ from threadkeep.core.head import Receipt
 from threadkeep.core.parts import Message
 from threadkeep.core.policy import Policy
 from threadkeep.core.reply import Reply
-from threadkeep.service import editing, writing
+from threadkeep.service import editing, receipts, writing
 from threadkeep.service.journal import Change, new_op
 from threadkeep.service.keys import Principal
 from threadkeep.service.service import Conversation, Service
@@ -31,7 +31,6 @@ Metadata = Annotated[
     dict[Annotated[str, Field(max_length=64)], Annotated[str, Field(max_length=512)]],
     Field(max_length=16),
 ]
-Key = Annotated[str, Field(min_length=1, max_length=256)]
 
 
 class Create(Request):
@@ -41,12 +40,12 @@ class Create(Request):
     id: Id | None = Field(None, description="Default: a random one.")
     user_id: Id | None = None
     policy: Policy | None = None
-    idempotency_key: Key | None = None
+    idempotency_key: IdempotencyKey | None = None
 
 
 class AddItems(About):
     items: Annotated[Items, Field(min_length=1)]
-    idempotency_key: Key | None = None
+    idempotency_key: IdempotencyKey | None = None
 
 
 class ListItems(About):
@@ -90,7 +89,7 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
     policy = inputs.policy_fields(service, request.policy)
     metadata = inputs.metadata_of(request.metadata or {})
     key = request.idempotency_key
-    receipt = _receipt(key, [items, user_id, policy, metadata])
+    receipt = receipts.fingerprints(key, [items, user_id, policy, metadata])
     # A retry has to find the conversation that the first attempt made.
     suffix = (
         names.digest(ascii([caller.tenant, caller.user, key])) if key else secrets.token_hex(16)
@@ -98,7 +97,7 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
     conversation_id = request.id or f"conv_{suffix}"
 
     def decide(chat: Conversation) -> Change | None:
-        if turns.replayed(chat, receipt):
+        if receipts.earlier(chat, receipt):
             return None
         if chat.exists:
             raise Conflict("id: a conversation with this id exists", "id")
@@ -117,12 +116,13 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
 def add_items(service: Service, caller: Principal, request: AddItems) -> ItemList:
     """Append Responses items, all or none."""
     items = _admitted(request.items)
-    receipt = _receipt(request.idempotency_key, items)
+    receipt = receipts.fingerprints(request.idempotency_key, items)
     added: Sequence[Entry] = ()
 
     def decide(chat: Conversation) -> Change | None:
         nonlocal added
-        earlier = turns.replayed(chat.required(), receipt)
+        earlier = receipts.earlier(chat, receipt)
+        chat.required()
         added = _entries(chat, items, earlier.first_seq if earlier else chat.check_seq(None) + 1)
         if earlier:
             return None
@@ -180,12 +180,6 @@ def _admitted(items: list[Message]) -> list[Message]:
     items = jsonvalue.admit(items, "items")
     inputs.check_messages(items, RESPONSES.name, "items")
     return items
-
-
-def _receipt(key: str | None, body: Any) -> tuple[str, str] | None:
-    if key is None:
-        return None
-    return names.fingerprint(jsonvalue.encode(key)), names.fingerprint(jsonvalue.canonical(body))
 
 
 def _entries(chat: Conversation, items: list[Message], first_seq: int) -> tuple[Entry, ...]:

@@ -30,6 +30,7 @@ Id = Annotated[
     Field(min_length=1, max_length=limits.ID_CHARACTERS, description="No /, % or control code."),
     AfterValidator(names.check_id),
 ]
+IdempotencyKey = Annotated[str, Field(min_length=1, max_length=256)]
 Seq = Annotated[int, Field(ge=0, le=2**53)]
 Time = Annotated[
     datetime,

@@ -7,17 +7,16 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from threadkeep.api import inputs
-from threadkeep.api.operation import About, Id, Seq, Time, operation
+from threadkeep.api.operation import About, Id, IdempotencyKey, Seq, Time, operation
 from threadkeep.api.search import Query
-from threadkeep.core import jsonvalue, names
+from threadkeep.core import jsonvalue
 from threadkeep.core.context import Context, Recollection, build_context
 from threadkeep.core.entry import Entry
-from threadkeep.core.errors import Conflict, InvalidRequest
-from threadkeep.core.head import Receipt
+from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.policy import FormatName, Policy, View
 from threadkeep.core.reply import Reply
 from threadkeep.formats import FORMATS
-from threadkeep.service import writing
+from threadkeep.service import erasure_tokens, receipts, writing
 from threadkeep.service.journal import Change, new_op
 from threadkeep.service.keys import Principal
 from threadkeep.service.service import DEFAULT_FORMAT, Conversation, Service
@@ -58,7 +57,10 @@ class Append(Recalling):
     system: inputs.System = None
     expected_seq: Seq | None = Field(None, description="Refuse unless this is the last seq.")
     context: bool = Field(False, description="Also return the next context, in `format`.")
-    idempotency_key: str | None = Field(None, min_length=1, max_length=256)
+    erasure_token: str | None = Field(
+        None, pattern=erasure_tokens.PATTERN, description="From the context that began this turn."
+    )
+    idempotency_key: IdempotencyKey | None = None
 
 
 class Appended(Reply):
@@ -107,10 +109,12 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
 
     def answer(chat: Conversation, first_seq: int, last_seq: int) -> None:
         context = _context(chat, request.format, found) if request.context else None
+        if context:
+            context.erasure_token = erasure_tokens.issue(chat, caller.tenant, caller.named_user)
         answers.append(Appended(first_seq=first_seq, last_seq=last_seq, context=context))
 
     def decide(chat: Conversation) -> Change | None:
-        if earlier := replayed(chat, receipt):
+        if earlier := receipts.earlier(chat, receipt):
             answer(chat, earlier.first_seq, earlier.last_seq)
             return None
         format = _format_of(chat, request.format)
@@ -130,6 +134,7 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
             policy,
             system=inputs.system_entry(request.system, format),
             default_policy=defaults,
+            erasure_token=request.erasure_token,
         )
         # Answered before the write, so that a budget too small for this turn stores nothing.
         seqs = last_seq + 1, last_seq + len(messages)
@@ -155,8 +160,12 @@ def _asked(
     given = request.model_fields_set & View.model_fields.keys()
     overrides = {name: value for name, value in (defaults or {}).items() if name not in own}
     overrides |= {name: getattr(request, name) for name in given}
+    # The token comes first, so that it is older than anything that is recalled.
+    token = erasure_tokens.issue(chat, caller.tenant, caller.named_user)
     found = _recalled(chat, caller, request)
-    return _context(chat, request.format, found, overrides, input, system)
+    context = _context(chat, request.format, found, overrides, input, system)
+    context.erasure_token = token
+    return context
 
 
 def _recalled(
@@ -201,15 +210,4 @@ def _receipt(request: Append, messages: Any, policy: Any) -> tuple[str, str] | N
     body = request.model_dump(include={"format", "agent", "user_id", "created_at", "expected_seq"})
     body |= {"messages": messages, "policy": policy}
     body["system"] = jsonvalue.admit(request.system, "system")
-    key = jsonvalue.encode(request.idempotency_key)
-    return names.fingerprint(key), names.fingerprint(jsonvalue.canonical(body))
-
-
-def replayed(chat: Conversation, receipt: tuple[str, str] | None) -> Receipt | None:
-    if receipt is None or not chat.exists:
-        return None
-    key, body = receipt
-    earlier = next((old for old in chat.state.tally.receipts if old.key == key), None)
-    if earlier and earlier.body != body:
-        raise Conflict("this idempotency key was used for another request", "Idempotency-Key")
-    return earlier
+    return receipts.fingerprints(request.idempotency_key, body)

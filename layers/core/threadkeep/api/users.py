@@ -1,24 +1,19 @@
 """A user as a whole."""
 
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from pydantic import Field
 
-from threadkeep.api.conversations import Deleted, erase
-from threadkeep.api.operation import Id, Request, operation, user_for
-from threadkeep.core import changes, limits, names
-from threadkeep.core.head import Remains
+from threadkeep.api.conversations import Deleted
+from threadkeep.api.operation import Id, Request, operation
+from threadkeep.core import limits, names
 from threadkeep.core.reply import Reply
 from threadkeep.memories import book
 from threadkeep.search.scopes import index_of
 from threadkeep.search.shelf import Contents, Edition
-from threadkeep.service.directory import Listed
-from threadkeep.service.journal import Change
+from threadkeep.service import erasing, erasure_tokens
 from threadkeep.service.keys import Principal
-from threadkeep.service.service import Conversation, Service
-
-_ROUNDS = 4
+from threadkeep.service.service import Service
 
 
 class AboutUser(Request):
@@ -50,26 +45,7 @@ def list_users(service: Service, caller: Principal, request: UserListing) -> Use
 @operation("DELETE", "/v1/users/{user_id}")
 def delete_user(service: Service, caller: Principal, request: AboutUser) -> Deleted:
     """Erase all of a user's conversations and memories. Safe to repeat if it is cut short."""
-    user_for(caller, request.user_id)
-
-    def erase_one(listed: Listed) -> None:
-        def decide(chat: Conversation) -> Change | None:
-            if listed.names(chat.head, request.user_id):
-                return erase(chat)
-            if chat.exists or listed.epoch <= chat.head.epoch:
-                return None
-            remains = Remains(listed.epoch, listed.id, request.user_id, expired=False)
-            return chat.change(changes.forestalled(chat.state, chat.now, remains), wake=True)
-
-        service.write(Principal(caller.tenant), listed.id, decide)
-
-    erased: set[Listed] = set()
-    with ThreadPoolExecutor(8) as pool:
-        for _ in range(_ROUNDS):  # a fork of what one round erases shows in the next
-            if not (found := set(service.directory.scan(caller.tenant, request.user_id)) - erased):
-                break
-            list(pool.map(erase_one, found))
-            erased |= found
+    erased = erasing.erase_conversations_of(service, caller.tenant, request.user_id)
     user = names.user_name(names.slug(caller.tenant), request.user_id)
 
     def emptied(edition: Edition) -> Contents:
@@ -79,4 +55,6 @@ def delete_user(service: Service, caller: Principal, request: AboutUser) -> Dele
 
     index_of(service, user).erase(emptied)
     book.Book(service, user).erase(dict.clear)
+    # Marked again, for a turn that began meanwhile and may have recalled what has just gone.
+    erasure_tokens.mark_user_erased(service, caller.tenant, request.user_id)
     return Deleted(id=request.user_id, object="user.deleted")

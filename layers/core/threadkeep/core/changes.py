@@ -4,16 +4,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from threadkeep.core import jsonvalue, limits
+from threadkeep.core import jsonvalue, limits, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import TooLarge
-from threadkeep.core.head import Head, Pin, Remains, Summarising
+from threadkeep.core.head import ErasedKeys, Head, Pin, Remains, Summarising
 from threadkeep.core.state import Checkpoint, State, Tally
 from threadkeep.core.transcript import Summary
 
 
-def erased(state: State, now: float) -> Checkpoint:
-    """A tombstone. Positions and generations carry on, so no work in flight fits onto it."""
+def tombstone(state: State, now: float) -> Checkpoint:
+    """A checkpoint with no conversation in it.
+
+    Positions and generations carry on from the old one, so no work in flight fits onto it.
+    """
     old = state.head
     remains = old.remains
     if old.id is not None:
@@ -23,8 +26,39 @@ def erased(state: State, now: float) -> Checkpoint:
         generation=old.generation + 1,
         scrub_below=state.position + 1 if state.position else 0,
         remains=remains,
+        erasures=old.erasures,
+        erased_keys=old.erased_keys,
     )
     return state.checkpoint(head, Tally(checkpoint_ops=state.tally.checkpoint_ops))
+
+
+def erased(state: State, now: float, receipt: tuple[str, str] | None = None) -> Checkpoint:
+    """The tombstone for an erase that a caller asked for.
+
+    It remembers the keyed requests that it erases, and the erase's own `receipt`, so that a late
+    retry of any of them can be recognised. If there are too many, the oldest are forgotten.
+    """
+    head, tally = tombstone(state, now)
+    receipts = [(old.key, old.body) for old in state.tally.receipts] + (
+        [receipt] if receipt else []
+    )
+    keys = [old for old in head.erased_keys if now < old.until]
+    if receipts:
+        keys.append(ErasedKeys(now + limits.RETRY_SECONDS, tuple(map(_fingerprint, receipts))))
+    while sum(len(old.fingerprints) for old in keys) > limits.ERASED_KEYS:
+        del keys[0]
+    return Checkpoint(replace(head, erasures=head.erasures + 1, erased_keys=tuple(keys)), tally)
+
+
+def was_erased(head: Head, now: float, receipt: tuple[str, str]) -> bool:
+    """Whether a recent erase has recorded a request with this key and this body."""
+    return any(
+        now < old.until and _fingerprint(receipt) in old.fingerprints for old in head.erased_keys
+    )
+
+
+def _fingerprint(receipt: tuple[str, str]) -> str:
+    return names.fingerprint("".join(receipt).encode())
 
 
 def forestalled(state: State, now: float, listed: Remains) -> Checkpoint:
@@ -36,7 +70,7 @@ def forestalled(state: State, now: float, listed: Remains) -> Checkpoint:
 
 def opened(state: State, now: float, tenant: str, conversation_id: str, format: str) -> Checkpoint:
     """An empty conversation, in place of whatever had the id before."""
-    blank, tally = erased(state, now)
+    blank, tally = tombstone(state, now)
     head = replace(
         blank,
         epoch=blank.epoch + 1,

@@ -3,11 +3,11 @@
 import json
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
+from threadkeep.concurrency import cached_property
 from threadkeep.core.format import Format
 from threadkeep.core.parts import Message, Part, Reading, Role
 

@@ -19,6 +19,10 @@ PROMPT_BYTES = 1 * MB
 METADATA_BYTES = 16 * KB
 PIN_BYTES = 64 * KB
 RECEIPTS = 256
+ERASED_KEYS = 4 * RECEIPTS
+
+# For this long after an erase, a retry of a request that it erased is refused.
+RETRY_SECONDS = 3_600
 
 # An append this long after the one before wakes the worker, which can so tell that a
 # conversation it has found quiet for longer is still unchanged.

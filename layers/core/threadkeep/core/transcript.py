@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from threadkeep.concurrency import cached_property
 from threadkeep.core.entry import Entry, Format
 
 

@@ -81,6 +81,7 @@ class Conversation:
         created_at: datetime | str | None = None,
         expected_seq: int | None = None,
         idempotency_key: str | None = None,
+        erasure_token: str | None = None,
         context: bool = False,
         recall: str | None = None,
         profile: bool | None = None,
@@ -88,7 +89,8 @@ class Conversation:
         """Store messages, all or none. With `context`, the result also holds the next context.
 
         `system` and `policy` apply from now on. `expected_seq` raises Conflict unless it is the
-        last seq. Repeating an `idempotency_key` gives the first answer and stores nothing.
+        last seq. Repeating an `idempotency_key` gives the first answer and stores nothing. With
+        a context's `erasure_token`, an erase since that context raises Conflict.
         """
         appended = self._call(
             turns.append,
@@ -102,6 +104,7 @@ class Conversation:
                 created_at=created_at,
                 expected_seq=expected_seq,
                 idempotency_key=idempotency_key or None,
+                erasure_token=erasure_token,
                 context=context,
                 recall=recall,
                 profile=profile,

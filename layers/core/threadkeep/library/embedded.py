@@ -1,10 +1,10 @@
 """The service and its worker, in this process."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 from threadkeep.api.operation import Operation, ReplyT
+from threadkeep.concurrency import cached_property
 from threadkeep.core.context import Report
 from threadkeep.core.reply import Reply
 from threadkeep.service.keys import Principal

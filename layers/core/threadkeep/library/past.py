@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from threadkeep.core.context import Context, Report
+from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import Conflict, NotFound
 
@@ -27,10 +27,14 @@ class Saver:
         self._chat, self._agent = chat, agent
         self._name = secrets.token_urlsafe(16) if keyed else None
         self._parts = 0
+        self._erasure_token: str | None = None
         self._seen = 0
         """Messages up to this seq were there before the next part."""
 
-    def note(self, report: Report) -> None:
+    def note(self, context: Context) -> None:
+        # The first token counts, since the whole turn builds on what its first context held.
+        self._erasure_token = self._erasure_token or context.erasure_token
+        report = context.report
         spans = (
             *report.kept,
             *report.bridged,
@@ -49,7 +53,8 @@ class Saver:
         self._parts += 1
 
     def _append(self, messages: list[Message], **options: Any) -> int:
-        return self._chat.append(messages, agent=self._agent, **options).last_seq
+        options |= {"agent": self._agent, "erasure_token": self._erasure_token}
+        return self._chat.append(messages, **options).last_seq
 
     def _save_unless_stored(self, messages: list[Message], format: Any) -> int:
         while True:

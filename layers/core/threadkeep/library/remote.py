@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import threading
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -11,12 +10,12 @@ from urllib.parse import quote
 
 import httpx2
 import stamina
-from cachetools import LRUCache
 from pydantic import BaseModel
 
 from threadkeep import __version__
 from threadkeep.api.conversations import get_conversation
 from threadkeep.api.operation import HEADERS, Operation, ReplyT
+from threadkeep.concurrency import Cache, Lock
 from threadkeep.core import errors, jsonvalue, limits, names
 from threadkeep.core.errors import ConfigurationError, ThreadkeepError, Unavailable
 
@@ -64,8 +63,8 @@ class Remote:
             raise ConfigurationError("the service's address is not a valid URL") from None
         self._api_key, self._timeout = api_key, timeout
         self._clients: dict[int, httpx2.Client] = {}
-        self._written: LRUCache[str, None] = LRUCache(_WATCHED_CONVERSATIONS)
-        self._lock = threading.Lock()
+        self._written: Cache[str, None] = Cache(_WATCHED_CONVERSATIONS)
+        self._lock = Lock()
 
     @property
     def _http(self) -> httpx2.Client:
@@ -84,7 +83,7 @@ class Remote:
             return self._clients[pid]
 
     def call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
-        if operation.name == "append":
+        if "idempotency_key" in operation.request.model_fields:
             fields = {"idempotency_key": secrets.token_urlsafe(16), **fields}
         request = self._request(operation, _sendable(operation.parse(fields)))
         repeatable = operation.method in ("GET", "PUT") or operation.name in _REPEATABLE
@@ -107,16 +106,13 @@ class Remote:
     def drain(self) -> None:
         """Wait until none of the conversations last written to has work pending."""
         deadline = time.monotonic() + _DRAIN_SECONDS
-        with self._lock:
-            written = list(self._written)
-        for conversation_id in written:
+        for conversation_id in self._written.keys():  # noqa: SIM118
             pause = 0.01
             while self._is_busy(conversation_id):
                 if time.monotonic() > deadline:
                     raise Unavailable(f"work is still pending after {_DRAIN_SECONDS} seconds")
                 time.sleep(pause := min(2 * pause, 1))
-            with self._lock:
-                self._written.pop(conversation_id, None)
+            self._written.pop(conversation_id)
 
     def close(self) -> None:
         if client := self._clients.get(os.getpid()):
@@ -124,8 +120,7 @@ class Remote:
 
     def _watch(self, conversation_id: str | None) -> None:
         if conversation_id is not None:
-            with self._lock:
-                self._written[conversation_id] = None
+            self._written.put(conversation_id, None)
 
     def _is_busy(self, conversation_id: str) -> bool:
         try:

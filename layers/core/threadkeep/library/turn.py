@@ -92,7 +92,7 @@ class Turn:
     def _load(self, unsaved: list[Message], format: str | None) -> Context:
         context = self._past.load(unsaved, format)
         if self._past.saver:
-            self._past.saver.note(context.report)
+            self._past.saver.note(context)
         self._has_loaded = True
         return context
 

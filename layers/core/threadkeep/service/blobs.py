@@ -11,9 +11,9 @@ import secrets
 import zlib
 from collections.abc import Collection
 
-from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Head
 from threadkeep.core.ports import Archive
+from threadkeep.service import codec
 
 SEGMENT = "jsonl.gz"
 PART = "json.gz"
@@ -43,7 +43,7 @@ class Blobs:
         try:
             return gzip.decompress(data)
         except (EOFError, gzip.BadGzipFile, zlib.error):
-            raise DamagedData(f"{self.locate(log, name)} is cut short or corrupt") from None
+            raise codec.damaged(self.locate(log, name)) from None
 
     def locate(self, log: str, name: str = "") -> str:
         """Where a blob is or, with no name, the folder of the segments."""
@@ -52,6 +52,11 @@ class Blobs:
     def remove(self, log: str, names: Collection[str]) -> None:
         for folder in {_folder(log, name) for name in names}:
             self._archive.remove(folder, [n for n in names if _folder(log, n) == folder])
+
+    def spills(self, log: str) -> dict[str, int]:
+        """The spilled records, each with the log position that it was written for."""
+        found = map(_NAME.fullmatch, self._archive.names(_folder(log, PART)))
+        return {name[0]: int(name["stamp"]) for name in found if name and name["label"] == SPILL}
 
     def collect(self, log: str, head: Head, named: Collection[str]) -> bool:
         """Remove every blob that is not in `named` and that no work in flight can still commit.

@@ -63,9 +63,11 @@ def decoding(what: str) -> Iterator[None]:
     try:
         yield
     except (DamagedData, AttributeError, LookupError, TypeError, ValueError):
-        raise DamagedData(
-            f"{what} is damaged: restore it from a backup, or erase what it belongs to"
-        ) from None
+        raise damaged(what) from None
+
+
+def damaged(what: str) -> DamagedData:
+    return DamagedData(f"{what} is damaged: restore it from a backup, or erase what it belongs to")
 
 
 def known(row: Json, names: Collection[str]) -> Json:

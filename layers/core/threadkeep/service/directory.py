@@ -5,12 +5,15 @@ is ever missed. A row may therefore name a conversation that does not exist: che
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 from threadkeep.core import names
+from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Head, Remains
 from threadkeep.core.ports import Store
 from threadkeep.service import codec
+from threadkeep.service.journal import Journal
 
 
 class Listed(NamedTuple):
@@ -23,8 +26,8 @@ class Listed(NamedTuple):
 
 
 class Directory:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, journal: Journal) -> None:
+        self._store, self._journal = store, journal
 
     def add(self, before: Head, head: Head) -> None:
         """List `head` wherever `before` is not listed already."""
@@ -52,8 +55,28 @@ class Directory:
         partition = _partitions(names.slug(tenant), user_id)[-1]
         start = "" if after is None else f"{names.slug(after)}.~"
         for row in self._store.scan(partition, start=start, page=page):
-            value = codec.unpack(row.value)
-            yield Listed(value["id"], value["epoch"])
+            slug, _, epoch = row.key.rpartition(".")
+            try:
+                with codec.decoding(partition):
+                    id = codec.unpack(row.value)["id"]
+            except DamagedData:
+                id = self._id_with(tenant, slug)
+            if id is not None:
+                yield Listed(id, int(epoch))
+
+    def epochs(self, tenant: str, user_id: str | None, conversation_id: str) -> list[int]:
+        """The epochs under which this id is listed."""
+        prefix = f"{names.slug(conversation_id)}."
+        rows = self._store.scan(_partitions(names.slug(tenant), user_id)[-1], start=prefix, page=8)
+        own = takewhile(lambda row: row.key.startswith(prefix), rows)
+        return [int(row.key.removeprefix(prefix)) for row in own]
+
+    def _id_with(self, tenant: str, slug: str) -> str | None:
+        """The id of a damaged row. Its key holds the id, or else the hash that names its log."""
+        if not slug.startswith("~"):
+            return slug
+        records = self._journal.readable_records(names.log_with(tenant, slug[1:]))
+        return next((record.checkpoint.head.id for record in records if record.checkpoint), None)
 
 
 def active_partition(user: str) -> str:

@@ -8,6 +8,7 @@ from threadkeep.core import changes, compaction, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, NotFound, Unavailable
 from threadkeep.core.head import Head, Pin
+from threadkeep.service import guest_forks
 from threadkeep.service.journal import GRACE, Change
 from threadkeep.service.keys import Principal
 from threadkeep.service.segments import LAST, Draft
@@ -45,6 +46,7 @@ def fork(source: Conversation, caller: Principal, target_id: str, at_seq: int) -
     service.read(caller, target_id, _vacant)
     # Should this process die, this has the copy swept.
     service.ask_worker(log, delay=GRACE)
+    service.sweep_later(log)
     try:
         for _ in range(_FORK_ATTEMPTS):
             with suppress(_Overtaken):
@@ -90,6 +92,8 @@ def _copy(source: Conversation, caller: Principal, target_id: str, at_seq: int) 
             archived_through=at_seq,
         )
         service.directory.add(chat.head, head)
+        if head.user_id is None:
+            guest_forks.record(source, log, head)
         # Listed first: erasing the user then either finds the copy or has removed its source.
         if service.journal.read(source.log).head.removed_since(source.head):
             raise NotFound("the conversation was erased while it was copied", "conversation_id")

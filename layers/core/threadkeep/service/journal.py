@@ -12,14 +12,14 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from cachetools import LRUCache
-
 from threadkeep import telemetry
+from threadkeep.concurrency import Cache, Lock
 from threadkeep.core import limits
-from threadkeep.core.errors import Unavailable
+from threadkeep.core.errors import DamagedData, Unavailable
 from threadkeep.core.ports import MAX_VALUE_BYTES, Store, Wake
 from threadkeep.core.state import Record, State
 from threadkeep.service import blobs, codec
@@ -29,6 +29,8 @@ from threadkeep.service.segments import Segments
 T = TypeVar("T")
 
 GRACE = 300.0
+LONGEST_STALL = 86_400.0
+"""No call is assumed to stall for longer than this and then write."""
 _TRUST = GRACE / 2
 _CONTENTION_SECONDS = 20
 _READ_ATTEMPTS = 5
@@ -97,12 +99,12 @@ class Journal:
     ) -> None:
         self._store, self._blobs, self._segments, self._clock = store, blobs, segments, clock
         self._optimistic = optimistic
-        self._cache: LRUCache[str, _Known] = LRUCache(_CACHE_BYTES, lambda known: known.size)
+        self._cache: Cache[str, _Known] = Cache(_CACHE_BYTES, lambda known: known.size)
         self._writers: WeakValueDictionary[tuple[int, str], threading.RLock] = WeakValueDictionary()
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self.on_wake: Callable[[Wake], None] = lambda wake: None
-        self.on_first_spill: Callable[[str], None] = lambda log: None
-        """Should that write fail, there is no conversation whose erase would remove the blob."""
+        self.on_spill: Callable[[str], None] = lambda log: None
+        """Called before a large record's blob is written, since its row may never be."""
 
     def read(self, log: str) -> State:
         """The newest state, in one round trip that fetches only what this process has not seen."""
@@ -121,7 +123,7 @@ class Journal:
         """The state that has replaced one whose blob is gone."""
         newest = self.read(log)
         if newest.head.generation == state.head.generation:
-            raise Unavailable(f"the archive has lost {missing}")
+            raise DamagedData(f"the archive has lost {missing}")
         return newest
 
     def commit(self, log: str, decide: Decide) -> State:
@@ -160,6 +162,35 @@ class Journal:
                 known = self._refresh(log)
         raise Unavailable("too many writers on this conversation; nothing was stored, try again")
 
+    def commit_over_damage(self, log: str, salvage: Callable[[], State], decide: Decide) -> bool:
+        """Try once to write to a log that cannot be read, given what `salvage` makes of it.
+
+        The change must be a tombstone, after which no reader needs the older rows. Return False
+        if another writer came first.
+        """
+        began = self._clock()
+        known = _Known(salvage(), checked_at=began)
+        change = decide(known.state, self._now())
+        return change is None or self._claim(log, known, change)
+
+    def last_position(self, log: str) -> int:
+        newest = next(self._store.scan(log, reverse=True, page=1), None)
+        return int(newest.key) if newest else 0
+
+    def readable_records(self, log: str) -> Iterator[Record]:
+        """The records that are neither damaged nor blank, newest first."""
+        for key, value in self._store.scan(log, reverse=True):
+            with suppress(DamagedData, MissingBlob, _Gap):
+                yield self._record(log, int(key), value)[0]
+
+    def may_hold(self, log: str, position: int, spill: str) -> bool:
+        """Whether the row at this position points to the blob, or is too damaged to tell."""
+        row = self._store.get(log, key_of(position))
+        try:
+            return row is not None and codec.unpack(row).get("spill") == spill
+        except DamagedData:
+            return True
+
     def _now(self) -> float:
         return round(self._clock() * 1000) / 1000  # as it will read back
 
@@ -176,8 +207,7 @@ class Journal:
         value = whole = codec.pack(row)
         spill = None
         if len(whole) > MAX_VALUE_BYTES:
-            if known.state.head.id is None:
-                self.on_first_spill(log)
+            self.on_spill(log)
             spill = self._blobs.write(log, blobs.SPILL, after.position, blobs.PART, whole)
             value = codec.pack({"at": row["at"], "op": record.op, "spill": spill})
         began = self._clock()
@@ -238,16 +268,22 @@ class Journal:
         return self.using(log, is_archived)
 
     def _refresh(self, log: str) -> _Known:
-        known = self._recall(log)
+        known, last = self._recall(log), None
         for _ in range(_READ_ATTEMPTS):
             try:
                 known = self._read_after(log, known)
-            except (_Gap, MissingBlob):
-                known = _Known()
+            except (_Gap, MissingBlob, DamagedData) as error:
+                # Rows go only after a newer record has released them. So if none has been written
+                # since the last attempt, this was no race.
+                known, earlier, last = _Known(), last, self.last_position(log)
+                if last == earlier:
+                    if isinstance(error, DamagedData):
+                        raise
+                    raise codec.damaged(f"the log {log}, which lacks a record,") from None
             else:
                 self._remember(log, known)
                 return known
-        raise Unavailable(f"the log {log} is incomplete: a row or a spilled record is missing")
+        raise Unavailable("the conversation kept changing while it was read; try again")
 
     def _read_after(self, log: str, known: _Known) -> _Known:
         """Read from the newest row back to `known`, or to the newest checkpoint's floor."""
@@ -260,15 +296,10 @@ class Journal:
                 if not records:
                     return known._replace(checked_at=began)
                 break
-            row = codec.unpack(value)
-            if "spill" in row:
-                value = self._blobs.read(log, row["spill"])
-                row = codec.unpack(value)
-            if "blank" in row:
-                raise _Gap
-            records.append(codec.load_record(row))
-            size += len(value)
-            if not floor and (checkpoint := records[-1].checkpoint):
+            record, weight = self._record(log, position, value)
+            records.append(record)
+            size += weight
+            if not floor and (checkpoint := record.checkpoint):
                 floor = checkpoint.head.floor
             if position <= floor:
                 known = _Known(State(position - 1))
@@ -280,6 +311,17 @@ class Journal:
         state = known.state.then(reversed(records))
         return _Known(state, tail, began, _resized(known.size + size, known.state, state))
 
+    def _record(self, log: str, position: int, value: bytes) -> tuple[Record, int]:
+        """The record that a row holds or points to, and its size in bytes."""
+        with codec.decoding(f"record {position} of the log {log}"):
+            row = codec.unpack(value)
+            if "spill" in row:
+                value = self._blobs.read(log, codec.known(row, ("v", "at", "op", "spill"))["spill"])
+                row = codec.unpack(value)
+            if "blank" in row:
+                raise _Gap
+            return codec.load_record(row), len(value)
+
     def _rows_back(self, log: str, start: int) -> Iterator[tuple[int, bytes]]:
         expected = None
         for key, value in self._store.scan(log, start=key_of(start), reverse=True, page=_PAGE):
@@ -289,15 +331,13 @@ class Journal:
             yield int(key), value
 
     def _recall(self, log: str) -> _Known:
-        with self._lock:
-            return self._cache.get(log) or _Known()
+        return self._cache.get(log) or _Known()
 
     def _remember(self, log: str, known: _Known) -> None:
-        with self._lock:
-            if known.state.position and known.size <= _CACHE_BYTES:
-                self._cache[log] = known
-            else:
-                self._cache.pop(log, None)
+        if known.state.position:
+            self._cache.put(log, known)
+        else:
+            self._cache.pop(log)
 
 
 def _resized(size: int, before: State, after: State) -> int:

@@ -141,8 +141,9 @@ def _add(chat: Conversation, page: Page) -> Change:
         through = min(through, page.progress.archived_through if page.progress else 0)
     live = tuple(entry for entry in entries if entry.seq > through)
     if archived := entries[: len(entries) - len(live)]:
-        if not chat.exists:
-            service.ask_worker(chat.log, delay=GRACE)  # to sweep the blobs if this process dies
+        if not chat.exists:  # These have the blobs swept if this process dies.
+            service.ask_worker(chat.log, delay=GRACE)
+            service.sweep_later(chat.log)
         draft = Draft(service.segments, chat.log, head.id or "", chat.head.generation)
         manifest = draft.extend(head.manifest, archived, page.last_seq)
         head = replace(head, manifest=manifest, archived_through=through)

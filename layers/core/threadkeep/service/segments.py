@@ -4,12 +4,10 @@ The tree keeps a checkpoint small however long the history, and makes every chan
 archive take effect with the one write that commits the checkpoint.
 """
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from cachetools import LRUCache
-
+from threadkeep.concurrency import Cache
 from threadkeep.core import limits
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import DamagedData
@@ -29,10 +27,9 @@ _CACHE_BYTES = 16 * limits.MB
 class Segments:
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
-        self._cache: LRUCache[tuple[str, str], tuple[Any, int]] = LRUCache(
+        self._cache: Cache[tuple[str, str], tuple[Any, int]] = Cache(
             _CACHE_BYTES, lambda parsed: parsed[1]
         )
-        self._lock = threading.Lock()
 
     def entries(
         self, log: str, head: Head, first: int = 1, last: int = LAST, *, reverse: bool = False
@@ -96,16 +93,12 @@ class Segments:
         return self.blobs.collect(log, head, named)
 
     def _load(self, log: str, name: str, parse: Callable[[bytes], T]) -> T:
-        with self._lock:
-            cached = self._cache.get((log, name))
-        if cached is None:
+        def load() -> tuple[T, int]:
             data = self.blobs.read(log, name)
             with codec.decoding(self.blobs.locate(log, name)):
-                cached = parse(data), len(data)
-            if len(data) <= _CACHE_BYTES:
-                with self._lock:
-                    self._cache[log, name] = cached
-        parsed: T = cached[0]
+                return parse(data), len(data)
+
+        parsed: T = self._cache.get_or_make((log, name), load)[0]
         return parsed
 
 

@@ -21,7 +21,7 @@ from threadkeep.llm.chat import Chat
 from threadkeep.service import codec, timers
 from threadkeep.service.blobs import Blobs
 from threadkeep.service.directory import Directory
-from threadkeep.service.journal import GRACE, Change, Journal, new_op
+from threadkeep.service.journal import LONGEST_STALL, Change, Journal, new_op
 from threadkeep.service.keys import Keys, Principal
 from threadkeep.service.segments import LAST, Segments
 from threadkeep.settings import Settings
@@ -49,8 +49,8 @@ class Service:
         self.blobs = Blobs(archive)
         self.segments = Segments(self.blobs)
         self.journal = Journal(store, self.blobs, self.segments, clock, optimistic=optimistic)
-        self.journal.on_first_spill = partial(self.ask_worker, delay=GRACE)
-        self.directory = Directory(store)
+        self.journal.on_spill = self.sweep_later
+        self.directory = Directory(store, self.journal)
         self.keys = Keys(store, clock)
         self._parts: dict[Any, Any] = {}
 
@@ -72,6 +72,11 @@ class Service:
         self.store.insert(wake.partition, wake.key, codec.pack({}), wake_at=wake.at)
         if not delay:
             self.journal.on_wake(wake)
+
+    def sweep_later(self, log: str) -> None:
+        """Have the worker remove what a call that is running now leaves behind if it dies."""
+        at = round(self.clock() + LONGEST_STALL, 3)
+        self.store.put(timers.partition(log), timers.ASKED + new_op(), codec.pack({}), wake_at=at)
 
     def read(
         self, caller: Principal, conversation_id: str, use: Callable[["Conversation"], T]

@@ -15,9 +15,7 @@ def partition(subject: str) -> str:
 
 def set_for(store: Store, subject: str) -> float:
     """The timer's time, or 0 if there is no timer."""
-    row = store.get(partition(subject), KEY)
-    at: float = codec.unpack(row)["at"] if row else 0.0
-    return at
+    return codec.number_in(store.get(partition(subject), KEY), "at")
 
 
 def arm(store: Store, subject: str, at: float, now: float, *, fired: float | None = None) -> None:

@@ -9,6 +9,7 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.head import Head
 from threadkeep.core.state import Checkpoint
+from threadkeep.service import erasure_tokens, guest_forks
 from threadkeep.service.journal import Change
 from threadkeep.service.service import Conversation, Service
 
@@ -28,6 +29,7 @@ class Addition:
     metadata: dict[str, Any] | None = None
     system: Entry | None = None
     default_policy: dict[str, Any] = field(default_factory=dict)
+    erasure_token: str | None = None
 
 
 def add(
@@ -39,6 +41,8 @@ def add(
 
     `check` sees the outcome before anything is written, and may refuse it.
     """
+    if addition.erasure_token is not None:
+        erasure_tokens.check_conversation(before, addition.erasure_token)
     old, tally = (before.head, before.state.tally) if before.exists else opening(before, addition)
     head = changes.with_prompt(
         _settled(before.service, old, addition), tally, addition.entries, addition.system
@@ -48,9 +52,25 @@ def add(
     change = before.change(checkpoint, addition.entries, addition.receipt)
     after = before.at(change.after)
     check(after)
-    if checkpoint:
+    if head.user_id is not None and old.user_id is None:
+        _list_for_user(before, head, head.user_id, addition.erasure_token)
+    elif checkpoint:
         before.service.directory.add(before.head, head)
     return change._replace(wake=True) if _leaves_work(before, after) else change
+
+
+def _list_for_user(before: Conversation, head: Head, user_id: str, token: str | None) -> None:
+    """List a conversation that is getting its owner, unless the turn began before an erase."""
+
+    def check() -> None:
+        if token is not None:
+            erasure_tokens.check_user(before, token, head.tenant, user_id)
+
+    check()  # Checking first keeps a refused turn from leaving its id in the directory.
+    if before.exists:
+        guest_forks.record_claim(before, user_id)
+    before.service.directory.add(before.head, head)
+    check()  # An erase that this check misses comes later, and finds the listing.
 
 
 def opening(before: Conversation, addition: Addition) -> Checkpoint:

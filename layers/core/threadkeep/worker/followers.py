@@ -41,8 +41,8 @@ class Evictions(Follower):
         if head.id is None or not head.manifest:
             return
         row = service.store.get(partition, _CURSOR)
-        cursor = codec.unpack(row) if row else {}
-        done = cursor["through"] if cursor.get("epoch") == head.epoch else 0
+        is_current = codec.number_in(row, "epoch") == head.epoch
+        done = int(codec.number_in(row, "through")) if is_current else 0
         for node in service.segments.nodes(chat.log, head.manifest, done + 1):
             if node.level == 0:
                 first = max(node.first, done + 1)

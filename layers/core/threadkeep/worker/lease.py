@@ -24,7 +24,7 @@ class Lease:
 
     def take(self, is_urgent: Callable[[], bool]) -> bool:
         if row := self._store.get(*self._row):
-            left = codec.unpack(row)["until"] - self._clock()
+            left = codec.number_in(row, "until") - self._clock()
             # A lease that runs far longer than any is given for was set by a wrong clock.
             if 0 < left <= 2 * _LONGEST_LEASE_SECONDS and not is_urgent():
                 return False

@@ -21,7 +21,7 @@ _REQUEST_SEARCH = 1_000
 def expire(chat: Conversation) -> Conversation:
     def decide(now: Conversation) -> Change | None:
         expired = now.head.id is not None and not now.exists
-        return now.change(changes.erased(now.state, now.now)) if expired else None
+        return now.change(changes.tombstone(now.state, now.now)) if expired else None
 
     return chat.service.commit(chat.log, decide)
 
@@ -51,10 +51,45 @@ def bury_strays(chat: Conversation) -> bool:
 
     def decide(now: Conversation) -> Change | None:
         unmoved = now.head.generation == generation
-        return now.change(changes.erased(now.state, now.now)) if unmoved else None
+        return now.change(changes.tombstone(now.state, now.now)) if unmoved else None
 
     service.commit(chat.log, decide)
     return True
+
+
+def drop_unclaimed_spills(chat: Conversation) -> bool:
+    """Remove the blobs of large appends that failed. Return whether that took a commit.
+
+    A blob is written for one log position, and is garbage once another record holds that position.
+    If the position is still free, a stalled writer may yet claim it, so it is taken first.
+    """
+    service, position = chat.service, chat.state.position
+    spills = service.blobs.spills(chat.log)
+    unclaimed = [
+        name
+        for name, at in spills.items()
+        if at <= position and not service.journal.may_hold(chat.log, at, name)
+    ]
+    service.blobs.remove(chat.log, unclaimed)
+    if position + 1 not in spills.values():
+        return False
+
+    def decide(now: Conversation) -> Change | None:
+        return now.checkpoint(now.head) if now.state.position == position else None
+
+    service.commit(chat.log, decide)
+    return True
+
+
+def drop_erased_keys(chat: Conversation) -> Conversation:
+    """Drop the fingerprints of erased requests, once retries of them are no longer refused."""
+
+    def decide(now: Conversation) -> Change | None:
+        left = tuple(keys for keys in now.head.erased_keys if now.now < keys.until)
+        head = replace(now.head, erased_keys=left)
+        return None if left == now.head.erased_keys else now.checkpoint(head)
+
+    return chat.service.commit(chat.log, decide)
 
 
 def empty_table(chat: Conversation) -> Conversation:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from threadkeep.core.errors import DamagedData
 from threadkeep.service import codec
 from threadkeep.service.journal import GRACE, blank_row, key_of
 from threadkeep.service.service import Conversation
@@ -44,19 +45,37 @@ def sweep(chat: Conversation) -> float | None:
         elif not row.is_blank:
             service.store.put(chat.log, key_of(row.position), blank_row(row.at, row.op))
         if len(ripe) == _BATCH:
-            service.store.delete(chat.log, ripe)
+            _free(chat, ripe)
             ripe = []
     if ripe:
-        service.store.delete(chat.log, ripe)
+        _free(chat, ripe)
     if erasing:
         service.store.purge()
     return chat.now + GRACE if waiting else None
 
 
+def _free(chat: Conversation, keys: list[str]) -> None:
+    """Delete rows. A stalled writer may then take one's position, and die before it notices.
+
+    So the log has to be swept again. A conversation with live messages will be, when it goes idle.
+    """
+    if not chat.state.spans or int(keys[0]) < chat.head.scrub_below:
+        chat.service.sweep_later(chat.log)
+    chat.service.store.delete(chat.log, keys)
+
+
 def _rows(chat: Conversation) -> Iterator[_Row]:
     """The rows below the floor, and the one after them."""
     for key, value in chat.service.store.scan(chat.log, page=32):
-        row = codec.unpack(value)
-        yield _Row(int(key), row["at"] / 1000, row["op"], "blank" in row, row.get("spill"))
+        try:
+            with codec.decoding(key):
+                row = codec.unpack(value)
+                found = _Row(
+                    int(key), row["at"] / 1000, row["op"], "blank" in row, row.get("spill")
+                )
+        except DamagedData:
+            # It is no newer than the newest record, and may still hold text.
+            found = _Row(int(key), chat.state.at, "", is_blank=False, spill=None)
+        yield found
         if int(key) >= chat.head.floor:
             return

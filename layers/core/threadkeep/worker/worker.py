@@ -5,10 +5,12 @@ A wake-up says only where to look, so wake-ups may repeat and come in any order.
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from threadkeep import telemetry
 from threadkeep.core import names
+from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Head
 from threadkeep.core.ports import Wake
 from threadkeep.service import timers
@@ -22,6 +24,7 @@ from threadkeep.worker.sweep import sweep
 
 # Writers can keep a conversation due for good, and its sweep and followers must not starve.
 _STEPS_BETWEEN_RESTS = 8
+_DAMAGE_PAUSE_SECONDS = 86_400
 
 Step = Callable[[Conversation], Conversation]
 UserJob = Callable[[str], bool]
@@ -59,6 +62,10 @@ class Worker:
         """
         if names.is_user(subject):
             return
+        with suppress(DamagedData):  # The whole job meets it too, and reports it.
+            self._erase(subject)
+
+    def _erase(self, subject: str) -> None:
         chat = None
         while not chat:
             chat = self.service.using(subject, lambda now: self._take(now, self._erasure(now)))
@@ -82,24 +89,42 @@ class Worker:
         fired = max((wake.at for wake in wakes if wake.key == timers.KEY), default=None)
         # Listing blobs costs money, so it is done only where a process may have died holding some.
         tidy = any(wake.key.startswith(timers.ASKED) or _is_late(wake, now) for wake in wakes)
-        failing, taken = False, 0
+        try:
+            failing = self._work(subject, deadline, fired, tidy=tidy, retry_now=retry_now)
+        except DamagedData as error:
+            # Trying again at once cannot help, and would fail those who wait for other work.
+            telemetry.logger.error("background work on %s is put off: %s", subject, error)
+            timers.arm(self.service.store, subject, now + _DAMAGE_PAUSE_SECONDS, now, fired=fired)
+            failing = False
+        for wake in wakes:
+            timers.done(self.service.store, wake)
+        return failing
+
+    def _work(
+        self,
+        subject: str,
+        deadline: float | None,
+        fired: float | None,
+        *,
+        tidy: bool,
+        retry_now: bool,
+    ) -> bool:
+        taken = 0
         while self.service.clock() < (deadline or math.inf):
             if names.is_user(subject):
                 if not self._user_job(subject):
-                    break
+                    if fired:
+                        timers.disarm(self.service.store, subject)
+                    return False
                 continue
             chat = self.service.using(subject, partial(self._step, retry_now=retry_now))
             retry_now, taken = False, taken + 1
             if not chat and taken % _STEPS_BETWEEN_RESTS == 0:
                 self.service.using(subject, self._follow)
             if chat and self._rest(chat, fired, tidy=tidy):
-                failing = self._is_failing(chat)
-                break
-        else:
-            self.service.ask_worker(subject)
-        for wake in wakes:
-            timers.done(self.service.store, wake)
-        return failing
+                return self._is_failing(chat)
+        self.service.ask_worker(subject)
+        return False
 
     def _step(self, chat: Conversation, retry_now: bool) -> Conversation | None:
         return self._take(chat, self._erasure(chat) or self._compaction(chat, retry_now))
@@ -121,6 +146,8 @@ class Worker:
         head = chat.head
         if head.remains:
             return "forget", self._forget
+        if any(keys.until <= chat.now for keys in head.erased_keys):
+            return "forget_keys", steps.drop_erased_keys
         if not chat.exists:
             return None if head.id is None else ("expire", steps.expire)
         return ("scrub", self._scrub) if head.hidden else None
@@ -169,6 +196,8 @@ class Worker:
         try:
             if tidy:
                 self.service.segments.collect(log, chat.head)
+                if chat.head.id is not None and steps.drop_unclaimed_spills(chat):
+                    return False
             times = self._follow(chat)
         except MissingBlob as missing:
             self.service.journal.newer(log, chat.state, missing)

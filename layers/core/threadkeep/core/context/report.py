@@ -73,6 +73,11 @@ class Context(Reply):
     system: Any = Field(description="The prompt, in formats that keep it apart from `messages`.")
     tokens: int
     report: Report
+    erasure_token: str | None = Field(
+        None,
+        description="Send this with the append that saves the turn. The append is then refused if "
+        "the conversation or its user has been erased in between.",
+    )
     envelopes: SkipValidation[list[dict[str, Any]]] = Field(
         default_factory=list,
         exclude_if=lambda envelopes: not envelopes,
