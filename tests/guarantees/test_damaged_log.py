@@ -103,6 +103,7 @@ def test_each_row_and_blob_in_turn(how, erase):
         api.work()
 
         assert MARKER not in storage.text(), place
+        api.wait(GRACE + 1)
         assert HURT not in storage.text().encode("latin-1").decode(errors="replace"), place
         assert api.chat(HURT).append([user("Anew.")])["first_seq"] == 1
         assert api.another().chat(HURT).history() == [user("Anew.")]

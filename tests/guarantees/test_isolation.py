@@ -24,7 +24,8 @@ OWNING = {"conversation_id", "user_id", "memory_id"}
 POINTING = OWNING | {"current", "id", "source", "sources", "history"}
 # Named here so that a new field has to be sorted into one kind or the other.
 INERT = set(
-    """after agent at_seq cache_markers confirmed_at context created_at end expected_seq format
+    """after agent at_seq cache_markers confirmed_at context created_at default_policy end
+    erasure_token expected_seq format
     idempotency_key input item_id items kind limit max_messages max_result_tokens max_tokens
     messages metadata order policy profile query recall records reserve_tokens role
     safety_identifier seq start stated_at strategy summary_in system text to_seq tokenizer version
@@ -182,7 +183,7 @@ def test_a_missing_check_would_be_caught(serve, monkeypatch, check):
     if check == "conversation":
         monkeypatch.setattr(Conversation, "seen_by", lambda chat, caller: chat)
     else:
-        monkeypatch.setattr("threadkeep.api.memories.user_for", lambda caller, user_id: user_id)
+        monkeypatch.setattr(Principal, "naming", lambda caller, user_id: caller)
 
     found = breaches(serve, "acme", serve.keys.create("acme", "bob"))
     assert {"read", "changed"} <= {breach.split()[-1] for breach in found}

@@ -50,8 +50,7 @@ def search(service: Service, caller: Principal, request: Search) -> Hits:
     ask = Ask(request.query, request.limit)
 
     def within(chat: Conversation) -> Hits:
-        wanted = chat.exists and user_id in (None, chat.head.user_id)
-        return _hits(finder.in_conversation(chat, ask) if wanted else [])
+        return _hits(finder.in_conversation(chat, ask) if chat.exists else [])
 
     if request.conversation_id is not None:
         return service.read(caller, request.conversation_id, within)
