@@ -102,8 +102,7 @@ class Router:
         request_id = event["requestContext"].get("requestId", "")
         with telemetry.request(request_id):
             reply: Event = app.resolve(event, None)
-        reply["headers"]["x-request-id"] = request_id
-        reply["headers"]["x-content-type-options"] = "nosniff"
+        reply["headers"] |= wire.common_headers(request_id)
         return reply
 
     def _resolver(self) -> APIGatewayHttpResolver:

@@ -7,20 +7,20 @@ import socket
 import uuid
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import uvicorn
 
 from threadkeep import telemetry
-from threadkeep.core import limits
 from threadkeep.core.errors import ConfigurationError, Unauthorized
-from threadkeep.http import wire
+from threadkeep.http import connection, wire
 from threadkeep.http.router import Event, Router
+from threadkeep.http.upload import ClientLeft, Receive, Upload
 from threadkeep.service.keys import Principal, bearer_token
 from threadkeep.service.service import Service
 from threadkeep.worker.background import Background
 
-Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
 _THREADS = 16
@@ -36,50 +36,60 @@ class Gateway:
         self._pool = ThreadPoolExecutor(_THREADS, "threadkeep-request")
 
     async def __call__(self, scope: Any, receive: Receive, send: Send) -> None:
-        body = bytearray()
-        while True:
-            message = await receive()
-            if message["type"] != "http.request":
-                return  # the client left, and half a request is no request
-            body += message.get("body", b"")
-            if not message.get("more_body") or len(body) > limits.REQUEST_BYTES:
-                break
-        event = _event(scope, bytes(body))
-        reply = await asyncio.get_running_loop().run_in_executor(self._pool, self._answer, event)
+        event = _event(scope)
+        upload = Upload(event["headers"], receive)
+        try:
+            reply = await self._answer(event, upload)
+        except ClientLeft:
+            return
+        except Exception as error:
+            reply = _error_reply(error, event["requestContext"]["requestId"])
         text = reply["body"] or ""
         content = base64.b64decode(text) if reply["isBase64Encoded"] else text.encode()
         named = reply["headers"] | {"content-length": str(len(content))}
+        if upload.is_pending:
+            named["connection"] = "close"
         headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
         await send(
             {"type": "http.response.start", "status": reply["statusCode"], "headers": headers}
         )
-        await send({"type": "http.response.body", "body": content})
+        await send({"type": "http.response.body", "body": content, "more_body": True})
+        # Closing a socket with unread data resets it, and a client that is still sending would
+        # lose the reply. So the connection stays open until the body ends or its time is up.
+        await upload.discard()
+        await send({"type": "http.response.body"})
 
-    def _answer(self, event: Event) -> Event:
-        try:
-            principal = self._principal(event["headers"].get("authorization", ""))
-        except Exception as error:
-            with telemetry.request(event["requestContext"]["requestId"]):
-                failed = wire.error_response(error)
-            return {
-                "statusCode": failed.status_code,
-                "headers": failed.headers,
-                "body": failed.body,
-                "isBase64Encoded": False,
-            }
-        return self._router.handle(event, principal)
-
-    def _principal(self, authorization: str) -> Principal | None:
-        token = bearer_token(authorization)
+    async def _answer(self, event: Event, upload: Upload) -> Event:
+        in_thread = partial(asyncio.get_running_loop().run_in_executor, self._pool)
+        token = bearer_token(event["headers"].get("authorization", ""))
         if self._api_key and hmac.compare_digest(token.encode(), self._api_key.encode()):
-            return Principal()
+            principal: Principal | None = Principal()
+        else:
+            principal = await in_thread(self._stored_principal, token)
+        # The routes that need no key take no body, and the router refuses the others.
+        if principal is not None:
+            event = event | {"body": base64.b64encode(await upload.read()).decode()}
+        return await in_thread(self._router.handle, event, principal)
+
+    def _stored_principal(self, token: str) -> Principal | None:
         try:
             return self._service.keys.authenticate(token)
         except Unauthorized:
             return None
 
 
-def _event(scope: Any, body: bytes) -> Event:
+def _error_reply(error: Exception, request_id: str) -> Event:
+    with telemetry.request(request_id):
+        response = wire.error_response(error)
+    return {
+        "statusCode": response.status_code,
+        "headers": response.headers | wire.common_headers(request_id),
+        "body": response.body,
+        "isBase64Encoded": False,
+    }
+
+
+def _event(scope: Any) -> Event:
     path = scope["raw_path"].decode("utf-8", "surrogateescape")
     return {
         "version": "2.0",
@@ -91,7 +101,7 @@ def _event(scope: Any, body: bytes) -> Event:
             "requestId": uuid.uuid4().hex,
             "stage": "$default",
         },
-        "body": base64.b64encode(body).decode(),
+        "body": "",
         "isBase64Encoded": True,
     }
 
@@ -112,12 +122,13 @@ def build_server(service: Service, api_key: str | None) -> uvicorn.Server:
     config = uvicorn.Config(
         Gateway(service, api_key),
         interface="asgi3",
+        http=connection.Connection,
         lifespan="off",
         ws="none",
         log_config=None,
         access_log=False,  # a URL can hold an id or a search
         server_header=False,
-        timeout_keep_alive=75,
+        timeout_keep_alive=connection.HEADER_SECONDS,
         timeout_graceful_shutdown=30,
     )
     return uvicorn.Server(config)

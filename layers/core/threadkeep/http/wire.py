@@ -29,9 +29,13 @@ _TEXT_BODY_BYTES = 1 * limits.MB
 def raw_body(event: APIGatewayProxyEventV2) -> bytes:
     body = event.body or ""
     data = base64.b64decode(body) if event.is_base64_encoded else body.encode("utf-8", "replace")
-    if len(data) > limits.REQUEST_BYTES:
-        raise TooLarge(f"the body is over the limit of {limits.REQUEST_BYTES:,} bytes", "body")
+    check_body_size(len(data))
     return data
+
+
+def check_body_size(size: int) -> None:
+    if size > limits.REQUEST_BYTES:
+        raise TooLarge(f"the body is over the limit of {limits.REQUEST_BYTES:,} bytes", "body")
 
 
 def json_body(event: APIGatewayProxyEventV2) -> dict[str, Any]:
@@ -51,6 +55,10 @@ def query(event: APIGatewayProxyEventV2, wanted: Container[str] = ()) -> dict[st
     """An empty value counts as not given. Bytes that are not UTF-8 fail the field's own check."""
     pairs = parse_qsl(event.get("rawQueryString") or "", errors="surrogateescape")
     return {name: value for name, value in pairs if name in wanted or name not in _IGNORED_QUERY}
+
+
+def common_headers(request_id: str) -> dict[str, str]:
+    return {"x-request-id": request_id, "x-content-type-options": "nosniff"}
 
 
 def json_response(value: Any, status: int = 200) -> Response[Any]:
