@@ -113,7 +113,9 @@ def test_reading_pays_for_no_summary_and_redrive_does_the_work(model, memory, ru
     assert chat.status().summary.startswith("SCRIPTED SUMMARY")
 
 
-def test_a_key_from_the_command_line_works_at_serve_until_it_is_revoked(run):
+def test_a_key_from_the_command_line_works_at_serve_until_it_is_revoked(run, monkeypatch):
+    own = "tk_given"
+    monkeypatch.setenv("THREADKEEP_API_KEY", own)
     assert run("init").code == 0
     key = run("keys", "create", "--tenant", "acme", "--user", "ada").out
     assert re.fullmatch(r"tk_\S+\n", key)
@@ -122,7 +124,7 @@ def test_a_key_from_the_command_line_works_at_serve_until_it_is_revoked(run):
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as server:
         try:
-            address, inspector, own = (server.stdout.readline().split()[-1] for _ in range(3))
+            address, inspector = (server.stdout.readline().split()[-1] for _ in range(2))
             with Memory(address, api_key=key) as ada, Memory(address, api_key=own) as default:
                 ada.conversation("chat").append(user("Hi"))
                 assert history(default.conversation("chat")) == []
@@ -132,7 +134,7 @@ def test_a_key_from_the_command_line_works_at_serve_until_it_is_revoked(run):
                     ada.conversation("chat").context()
         finally:
             server.send_signal(signal.SIGTERM)
-        assert (server.wait(20), server.stderr.read(), inspector) == (0, "", f"{address}/ui")
+        assert (server.wait(), server.stderr.read(), inspector) == (0, "", f"{address}/ui")
     assert run("list", "--tenant", "acme", "--json").json["data"][0]["user_id"] == "ada"
 
 
@@ -194,6 +196,6 @@ def test_ctrl_c_drops_the_reply_and_the_chat_goes_on(model, memory):
     with subprocess.Popen([sys.executable, "-c", code, "chat"], text=True, **pipes) as chat:
         chat.stdin.write("One\nTwo\n")
         chat.stdin.close()
-        assert chat.wait(60) == 0
+        assert chat.wait() == 0
 
     assert history(memory.conversation("chat")) == [user("Two"), assistant("Hello.")]

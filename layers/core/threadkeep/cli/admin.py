@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 
 keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 
+# The partition and key of a row which records that a key has been revoked. Without it, revoking
+# the last key would make the store look new, and `serve` would print a live key for it.
+_REVOKED_MARK = ("serve", "key-revoked")
+
 
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8787,
@@ -30,7 +34,7 @@ def serve(
     """Run the HTTP API and the background worker.
 
     Accepts stored keys, and THREADKEEP_API_KEY for the tenant "default". Without that variable,
-    it makes a key that lasts until it stops.
+    and only if the store has never had a key, it makes and prints one that lasts until it stops.
     """
     from threadkeep.http import server
     from threadkeep.wiring import build_worker
@@ -43,8 +47,13 @@ def serve(
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         lines = [f"Listening on {address}", f"Inspector: {address}/ui"]
         if not (key := os.environ.get("THREADKEEP_API_KEY", "").strip()):
-            key = f"tk_{secrets.token_urlsafe(32)}"
-            lines.append(f"API key: {key}")
+            if service.keys.list():
+                lines.append("Accepting stored keys only. `threadkeep keys create` makes another.")
+            elif service.store.get(*_REVOKED_MARK) is not None:
+                lines.append("Every stored key is revoked. `threadkeep keys create` makes one.")
+            else:
+                key = f"tk_{secrets.token_urlsafe(32)}"
+                lines.append(f"API key: {key}")
         app, background = server.build_server(service, key), Background(build_worker(service))
         print(*lines, sep="\n", flush=True)
         server.serve(app, background, listener)
@@ -92,8 +101,11 @@ def revoke(
     store: Store = None,
 ) -> None:
     """Revoke a key."""
+    from threadkeep.service import codec
+
     with _service(store) as service:
         service.keys.revoke(key)
+        service.store.put(*_REVOKED_MARK, codec.pack({}))
     print("Revoked.")
 
 
