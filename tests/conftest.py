@@ -23,4 +23,4 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = [f"tests.support.{name}" for name in ("model", "servers", "aws", "stores", "api")]
+pytest_plugins = [f"tests.support.{name}" for name in ("model", "servers", "api", "aws", "stores")]

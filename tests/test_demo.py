@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx2
 
 from tests.support.model import completion
+from tests.support.waiting import PATIENCE_SECONDS
 
 DEMO = Path(__file__).parents[1] / "examples" / "demo.py"
 
@@ -47,7 +48,11 @@ def test_its_last_lines_open_its_conversation(tmp_path):
     ) as server:
         try:
             address = server.stdout.readline().split()[-1]
-            reply = httpx2.get(f"{address}/v1{path}", headers={"Authorization": f"Bearer {key}"})
+            reply = httpx2.get(
+                f"{address}/v1{path}",
+                headers={"Authorization": f"Bearer {key}"},
+                timeout=PATIENCE_SECONDS,
+            )
         finally:
             server.terminate()
 

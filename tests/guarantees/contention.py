@@ -27,7 +27,7 @@ WRITERS = 16
 # A retry is recognised for 256 appends, so while writers die none gets further ahead than this.
 LEAD = 200
 PARTS = 3
-RACING, KILLING, ENDING = range(3)
+RACING, PACING, KILLING, ENDING = range(4)
 
 
 def batch(writer, number):
@@ -73,7 +73,7 @@ class Run:
                 os.kill(os.getpid(), signal.SIGKILL)
             wait = time.monotonic() - began
             self.tell("acknowledged", writer, number, done.first_seq, done.last_seq, wait)
-            while self.phase.value == KILLING and done.last_seq > self.last_allowed.value:
+            while self.phase.value in (PACING, KILLING) and done.last_seq > self.last_allowed.value:
                 time.sleep(0.005)
             if self.phase.value == ENDING:
                 break
@@ -96,8 +96,10 @@ class Run:
                 case [event]:
                     self.counts[event] += 1
         # A writer's append in doubt comes after its last acknowledged one, if it is there at all.
-        newest = [seqs[-1][1] if seqs else 0 for seqs in self.acknowledged.values()]
-        self.last_allowed.value = min(newest) + LEAD * PARTS
+        self.last_allowed.value = min(self.newest()) + LEAD * PARTS
+
+    def newest(self):
+        return [seqs[-1][1] if seqs else 0 for seqs in self.acknowledged.values()]
 
     def supervise(self, is_done):
         while not is_done():
@@ -117,6 +119,9 @@ class Run:
         for writer in range(WRITERS):
             self.start(writer)
         self.supervise(lambda: min(map(len, (*self.acknowledged.values(), self.evicted))) >= share)
+        # A writer that fell far behind in the race must catch up before its retry is put to use.
+        self.phase.value = PACING
+        self.supervise(lambda: max(self.newest()) <= self.last_allowed.value)
         self.phase.value = KILLING
         for _ in range(4 * share):
             random.choice([*self.processes.values()]).kill()

@@ -6,28 +6,19 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import httpx2
 
 from tests.support.api import KEY
 from tests.support.model import completion, markers_of
+from tests.support.waiting import PATIENCE_SECONDS
+from tests.support.waiting import until as until
 from threadkeep import Policy
 
 SUMMARIZE = Policy(strategy="summarize", max_tokens=1_000)
 POLICY = SUMMARIZE.model_dump(exclude_unset=True)
-PATIENCE_SECONDS = 60
 fork = multiprocessing.get_context("fork")
-
-
-def until(condition):
-    """Wait for it to be true. The limit only turns a hang into a failure."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "this never came true"
-        time.sleep(0.02)
-    return found
 
 
 def user(text):
@@ -70,7 +61,9 @@ def served(url):
         try:
             address = process.stdout.readline().split()[-1]
             headers = {"authorization": f"Bearer {KEY}"}
-            with httpx2.Client(base_url=address, headers=headers, timeout=60) as client:
+            with httpx2.Client(
+                base_url=address, headers=headers, timeout=PATIENCE_SECONDS
+            ) as client:
                 yield client
         finally:
             process.kill()

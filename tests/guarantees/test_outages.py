@@ -8,8 +8,9 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.guarantees.support import POLICY, exit_code, history, served, turns, until
+from tests.guarantees.support import POLICY, exit_code, history, served, turns
 from tests.support.servers import Postgres, Redis
+from tests.support.waiting import until
 from threadkeep import Memory
 from threadkeep.core.errors import Unavailable
 

@@ -13,6 +13,7 @@ from schemathesis import GenerationMode, checks
 
 from tests.support.api import KEY
 from tests.support.calls import Owner, served
+from tests.support.waiting import PATIENCE_SECONDS
 from threadkeep.api import OPERATIONS
 
 EXAMPLES = 10
@@ -27,7 +28,9 @@ def host():
 
 @pytest.fixture(scope="module")
 def schema(host):
-    return schemathesis.openapi.from_url(str(host.client.base_url.join("/openapi.json")))
+    return schemathesis.openapi.from_url(
+        str(host.client.base_url.join("/openapi.json")), timeout=PATIENCE_SECONDS
+    )
 
 
 def test_the_document_is_valid_openapi(host):
@@ -52,7 +55,7 @@ def test_every_reply_fits_the_document(host, schema, operation):
     fitting = [checks.content_type_conformance, checks.response_schema_conformance]
 
     def check(case):
-        reply = case.call(headers=authorization)
+        reply = case.call(headers=authorization, timeout=PATIENCE_SECONDS)
         case.validate_response(reply, checks=[checks.not_a_server_error, *fitting])
         return reply.status_code
 

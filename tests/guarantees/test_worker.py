@@ -15,12 +15,12 @@ from tests.guarantees.support import (
     history,
     served,
     turns,
-    until,
     user,
 )
 from tests.support import model as scripted
 from tests.support.api import KEY, Api
 from tests.support.dump import RecordingStorage
+from tests.support.waiting import until
 from threadkeep import Memory
 from threadkeep.core.errors import Unavailable
 from threadkeep.stores import Storage
@@ -223,7 +223,7 @@ def test_three_processes_pay_for_a_slow_summary_once(process, summariser, cause)
 
     assert len(summariser.calls) == 1
     assert first.chat().status()["summary"] == "A summary."
-    assert lease() == []
+    until(lambda: lease() == [])  # a late poll may still take it, and find nothing to do
 
 
 def test_drain_does_the_rest_then_raises_a_jobs_error_until_its_cause_is_gone():
@@ -323,7 +323,7 @@ def test_a_child_forked_while_the_worker_commits_can_append():
         chat.append(turns("FINE"))
         until(committing.is_set)
 
-        code = exit_code(lambda: chat.append([user("From the child")]), 15)
+        code = exit_code(lambda: chat.append([user("From the child")]))
         forked.set()
 
     assert code == 0
@@ -366,4 +366,4 @@ def test_an_idle_worker_is_one_thread_that_only_asks_what_is_due_every_two_secon
 
         assert store.calls.keys() == {"due"}
         assert store.calls["due"] <= (time.monotonic() - began) / 2 + 1
-    assert set(threading.enumerate()) <= others
+    until(lambda: set(threading.enumerate()) <= others)

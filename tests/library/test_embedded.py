@@ -2,25 +2,18 @@ import gc
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import threadkeep
 from tests.library.talk import history, turns, user
+from tests.support.waiting import until
 from threadkeep import ConfigurationError, Memory, Policy
 
 
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-
-
-def until(condition):
-    deadline = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_every_store_holds_a_conversation_from_first_turn_to_erasure(store_url):

@@ -10,6 +10,7 @@ import stamina
 
 from tests.library.talk import assistant, history, turns, user
 from tests.support.api import KEY, serving
+from tests.support.waiting import PATIENCE_SECONDS
 from threadkeep import ConfigurationError, Memory, Unauthorized, Unavailable
 
 LOSE_REPLY = "lose the reply"
@@ -41,7 +42,10 @@ class Gateway(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def upstream():
-    with serving("memory://") as (address, _), httpx2.Client(base_url=address) as client:
+    with (
+        serving("memory://") as (address, _),
+        httpx2.Client(base_url=address, timeout=PATIENCE_SECONDS) as client,
+    ):
         yield client
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import inspect
+import math
 from contextlib import suppress
 
 import pytest
@@ -225,7 +226,7 @@ def test_async_turns_run_side_by_side_and_a_cancelled_one_saves_nothing(memory):
             turn.add("In Oslo.")
 
     async def main():
-        slow = asyncio.create_task(talk("slow", 60))
+        slow = asyncio.create_task(talk("slow", math.inf))
         await asyncio.gather(*(talk("chat", 0) if n else talk("other", 0) for n in range(2)))
         slow.cancel()
         with pytest.raises(asyncio.CancelledError):

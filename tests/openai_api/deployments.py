@@ -12,7 +12,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx2
 import pytest
 
+from tests.support.ports import reserved_port
 from tests.support.template import ROOT
+from tests.support.waiting import until
 from threadkeep.service.keys import Keys
 from threadkeep.stores import open_storage
 
@@ -39,8 +41,8 @@ class Deployment:
 class Served(Deployment):
     """`threadkeep serve`, in a process of its own."""
 
-    def __init__(self, folder):
-        self._store, self._port = f"sqlite:///{folder}/served.db", 0
+    def __init__(self, folder, port):
+        self._store, self._port = f"sqlite:///{folder}/served.db", port
         self.key = self.create_key("default")
         self._start()
 
@@ -49,10 +51,8 @@ class Served(Deployment):
             return Keys(storage.store, time.time).create(tenant, user)
 
     def settle(self, conversation_id):
-        deadline = time.monotonic() + 60
-        while self.call("GET", f"/v1/conversations/{conversation_id}")["compaction"]["pending"]:
-            assert time.monotonic() < deadline, "the worker never came to rest"
-            time.sleep(0.02)
+        path = f"/v1/conversations/{conversation_id}"
+        until(lambda: not self.call("GET", path)["compaction"]["pending"])
 
     def restart(self):
         self.close()
@@ -71,7 +71,6 @@ class Served(Deployment):
             text=True,
         )
         self.url = self._process.stdout.readline().split()[-1]
-        self._port = self.url.rpartition(":")[2]
 
 
 class Deployed(Deployment):
@@ -115,9 +114,9 @@ class _Front(BaseHTTPRequestHandler):
 @pytest.fixture(params=["serve", "lambda"])
 def deployment(request, model, tmp_path):
     if request.param == "serve":
-        running = Served(tmp_path)
+        with reserved_port() as port, closing(Served(tmp_path, port)) as running:
+            yield running
     else:
-        deploy = request.getfixturevalue("deploy_stack")
-        running = Deployed(deploy(model.url, DefaultPolicy=json.dumps(POLICY)))
-    with closing(running):
-        yield running
+        stack = request.getfixturevalue("deploy_stack")(model.url, DefaultPolicy=json.dumps(POLICY))
+        with closing(Deployed(stack)) as running:
+            yield running

@@ -14,6 +14,7 @@ import pytest
 
 from tests.support.api import KEY
 from tests.support.histories import user
+from tests.support.waiting import PATIENCE_SECONDS
 from threadkeep.core import limits
 from threadkeep.http import connection, server, upload
 
@@ -21,7 +22,6 @@ PATH = "/v1/conversations/chat/messages"
 BODY = json.dumps({"messages": [user("Hi")]}).encode()
 HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 CHUNKED = "Transfer-Encoding: chunked"
-PATIENCE_SECONDS = 60
 
 
 class Server:

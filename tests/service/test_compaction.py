@@ -79,16 +79,17 @@ def test_a_backlog_is_folded_in_chunks_that_shrink_to_the_models_window(chat, mo
     assert len(model.requests) - len(accepted) <= 3
 
 
+# Stored rows hold random ids, which can spell BAD but never hold an exclamation mark.
 BAD_ANSWERS = {
     "down": failure(500),
     "throttled": failure(429),
     "wrong key": failure(401, "your prompt was: FACT-1"),
     "empty": completion("  "),
     "null": completion(None),
-    "cut off": completion("BAD half a summ", "length"),
-    "filtered": completion("BAD", "content_filter"),
-    "refusing": completion("BAD", refusal="I cannot"),
-    "oversized": completion("BAD word " * 5000),
+    "cut off": completion("BAD! half a summ", "length"),
+    "filtered": completion("BAD!", "content_filter"),
+    "refusing": completion("BAD!", refusal="I cannot"),
+    "oversized": completion("BAD! word " * 5000),
     "no choices": (200, {"choices": []}),
     "not a completion": (200, "a web page"),
 }
@@ -103,7 +104,7 @@ def test_a_bad_model_damages_nothing_and_the_summary_catches_up(chat, model, ans
     assert status["archived_through"] > 30
     assert status["compaction"]["state"] == "failing"
     assert "FACT" not in status["compaction"]["last_error"]
-    assert "BAD" not in chat.api.storage.text()
+    assert "BAD!" not in chat.api.storage.text()
     assert context["tokens"] <= 2000
     assert context["report"]["lossy"]
 

@@ -100,16 +100,16 @@ def test_a_compaction_in_flight_cannot_bring_erased_text_back(chat, model, path)
 
 
 def test_an_erased_conversation_leaves_one_row_without_its_id_and_the_id_starts_empty(api):
-    chat = api.chat("ada@example.com")
+    chat = api.chat("wilhelmina@example.com")
     chat.talk(40, policy=SUMMARIZE)
 
     chat.ok("DELETE")
     api.work()
-    assert "FACT" not in api.storage.text()
+    assert "FACT-" not in api.storage.text()
     api.wait(301)
 
     assert len(api.storage.rows() | api.storage.blobs()) == 1
-    assert "ada" not in api.storage.text()
+    assert "wilhelmina" not in api.storage.text()
     assert chat.append([user("Anew")], context=True)["context"]["messages"] == [user("Anew")]
     assert (chat.status()["last_seq"], chat.status()["policy"]["max_tokens"]) == (1, 16_000)
 

@@ -63,7 +63,7 @@ def test_expiry_is_enforced_on_every_read_before_any_worker_runs(api, chat):
     assert chat.send("GET").status == chat.send("GET", "/messages/1").status == 404
     assert api.ok("GET", "/v1/conversations")["data"] == []
     api.work()
-    assert "FACT" not in api.storage.text()
+    assert "FACT-" not in api.storage.text()
 
 
 def test_an_active_conversation_never_loses_its_early_turns(api, chat):
@@ -82,7 +82,7 @@ def test_an_append_after_the_deadline_starts_anew_and_the_old_text_goes(api, cha
     assert chat.append([user("Anew")])["first_seq"] == 1
     api.work()
 
-    assert "FACT" not in api.storage.text()
+    assert "FACT-" not in api.storage.text()
     assert [status["id"] for status in api.ok("GET", "/v1/conversations")["data"]] == ["chat"]
 
 

@@ -1,4 +1,5 @@
-import time
+from itertools import count
+from threading import Barrier
 
 import pytest
 
@@ -28,9 +29,16 @@ class Overwrites(MemoryStore):
 
 
 class ChecksThenWrites(MemoryStore):
+    """The first two writers both find the key free before either writes."""
+
+    def __init__(self):
+        super().__init__()
+        self._arrivals, self._both = count(), Barrier(2)
+
     def insert(self, partition, key, value, **_):
         if free := self.get(partition, key) is None:
-            time.sleep(0.002)
+            if next(self._arrivals) < 2:
+                self._both.wait()
             self.put(partition, key, value)
         return free
 
@@ -57,7 +65,7 @@ class SettlesAnyWake(MemoryStore):
 
 class ExpiresOnlyTheLog(MemoryStore):
     def scan(self, partition, **options):
-        return [] if partition == "ends" else super().scan(partition, **options)
+        return [] if partition.endswith("ends") else super().scan(partition, **options)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from itertools import count
 
 import pytest
 
+from tests.support.waiting import PATIENCE_SECONDS
 from threadkeep.stores import open_storage
 
 pytestmark = pytest.mark.parametrize(
@@ -33,7 +34,7 @@ def start(target, *arguments):
 
 
 def exit_code(process):
-    process.join(60)
+    process.join(PATIENCE_SECONDS)
     return process.exitcode
 
 
@@ -56,7 +57,7 @@ def test_processes_that_start_at_once_on_a_new_store_lose_nothing(opened, durabl
 def test_a_store_in_use_survives_a_fork_and_its_parent_closing(opened, durable_url):
     store = opened(durable_url).store
     append(store, "before")
-    turn = fork.Barrier(2, timeout=30)
+    turn = fork.Barrier(2, timeout=PATIENCE_SECONDS)
 
     def child():
         append(store, "child")
@@ -86,7 +87,7 @@ def test_a_killed_writer_leaves_every_acknowledged_row_with_its_wake(opened, dur
                 sender.send(f"{life}.{number}")
 
         process = start(write)
-        assert receiver.poll(30)
+        assert receiver.poll(PATIENCE_SECONDS)
         time.sleep(0.003 * life)
         process.kill()
         process.join()

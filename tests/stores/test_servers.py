@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from tests.support.servers import Postgres, Redis
+from tests.support.waiting import until
 from threadkeep.core.errors import ConfigurationError, NewerData, Unavailable
 from threadkeep.core.ports import Wake
 
@@ -63,15 +64,35 @@ def test_a_later_redis_layout_is_refused(opened, redis):
         opened(redis.url).store.get("p", "k")
 
 
+def write_then_expire(redis, write):
+    """Call `write(deadline)`, and return the deadline once it has passed.
+
+    Redis's clock cannot be moved. Writes that miss the deadline are made again, with more time.
+    """
+    seconds = 0.5
+    while True:
+        deadline = round(time.time() + seconds, 3)
+        write(deadline)
+        if time.time() < deadline:
+            until(lambda deadline=deadline: time.time() > deadline + 0.01)
+            return deadline
+        redis.admin.delete(*{b"none", *redis.admin.keys()} - {b"threadkeep:layout"})
+        seconds *= 2
+
+
 def test_redis_expires_all_of_a_conversation_and_still_wakes_the_worker(opened, redis):
-    storage, deadline = opened(redis.url), round(time.time() + 1.5, 3)
+    storage = opened(redis.url)
     store, archive = storage.store, storage.archive
-    archive.write("t/c/parts", "early", b"data")
-    store.insert("t/c", "1", b"1", expires_at=deadline)
-    store.put("t/c/work", "timer", b"1", wake_at=deadline)
-    store.insert("t/c/more", "1", b"1")
-    archive.write("t/c/archive", "late", b"data")
-    time.sleep(deadline + 1.1 - time.time())  # The index is tidied a second after expiry.
+
+    def write(deadline):
+        archive.write("t/c/parts", "early", b"data")
+        store.insert("t/c", "1", b"1", expires_at=deadline)
+        store.put("t/c/work", "timer", b"1", wake_at=deadline)
+        store.insert("t/c/more", "1", b"1")
+        archive.write("t/c/archive", "late", b"data")
+
+    deadline = write_then_expire(redis, write)
+    until(lambda: time.time() > deadline + 1.1)  # The index is tidied a second after expiry.
 
     assert store.due(time.time(), 10) == [Wake("t/c/work", "timer", deadline)]
     store.settle(Wake("t/c/work", "timer", deadline))
@@ -80,8 +101,7 @@ def test_redis_expires_all_of_a_conversation_and_still_wakes_the_worker(opened, 
 
 def test_a_name_used_again_in_redis_does_not_inherit_a_passed_deadline(opened, redis):
     storage = opened(redis.url)
-    storage.store.insert("c", "1", b"1", expires_at=time.time() + 1)
-    time.sleep(1.05)
+    write_then_expire(redis, lambda end: storage.store.insert("c", "1", b"1", expires_at=end))
     storage.archive.write("c/parts", "spill", b"data")
 
     assert storage.store.insert("c", "1", b"2")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import threading
 import time
 from contextlib import contextmanager
@@ -22,9 +23,18 @@ TENANT = Principal()
 KEY = "tk_test"
 
 
+def start_time():
+    """Where a test's clock starts: the next even minute.
+
+    An append wakes the worker again in each new two-minute period, so a test must always start at
+    the same point in one. It is never in the past, because Redis expires keys by the real clock.
+    """
+    return math.ceil(time.time() / 120) * 120.0
+
+
 class Clock:
     def __init__(self):
-        self.now = float(int(time.time()))
+        self.now = start_time()
 
     def __call__(self):
         return self.now

@@ -1,20 +1,32 @@
 """AWS for tests: moto on loopback, with resources made from template.yaml."""
 
-import time
 import uuid
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 import time_machine
 
 from tests.support import moto_server
+from tests.support.api import start_time
 from tests.support.stack import Stack
 from tests.support.template import properties
+from tests.support.waiting import PATIENCE_SECONDS
 
 
 @pytest.fixture(scope="session")
 def moto():
-    with moto_server.running() as server:
+    from botocore.config import Config
+
+    from threadkeep.stores import aws_clients
+
+    # On a loaded machine moto can take longer than the product waits for AWS, and a retry would
+    # add a call that tests count.
+    patient = Config(connect_timeout=PATIENCE_SECONDS, read_timeout=PATIENCE_SECONDS)
+    with (
+        patch.object(aws_clients, "_CONFIG", aws_clients._CONFIG.merge(patient)),
+        moto_server.running() as server,
+    ):
         yield server
 
 
@@ -67,7 +79,8 @@ def deploy_stack(moto, aws, aws_names):
             parameters = {**model, "ModelBaseUrl": model_url, **parameters}
         return Stack(moto, aws, aws_names, traveller, parameters)
 
-    with time_machine.travel(time.time()) as traveller:
+    # Time moves only by `Stack.advance`, so no lease, delay or token runs out on a slow machine.
+    with time_machine.travel(start_time(), tick=False) as traveller:
         yield deploy
 
 
@@ -84,6 +97,7 @@ def issuer(tmp_path, monkeypatch):
 
     with Issuer(tmp_path) as server:
         monkeypatch.setenv("SSL_CERT_FILE", str(server.certificate))
+        monkeypatch.setattr("threadkeep.aws.tokens._TIMEOUT_SECONDS", PATIENCE_SECONDS)
         # urllib keeps its first opener, and with it the certificates that it trusted.
         monkeypatch.setattr("urllib.request._opener", None)
         yield server

@@ -20,6 +20,10 @@ class _Noting:
 
         return call
 
+    def places_under(self, prefix):
+        # The set is copied first because a worker's thread may add to it meanwhile.
+        return sorted(place for place in self.places.copy() if place.startswith(prefix))
+
     def __getattr__(self, name):
         return getattr(self.real, name)
 
@@ -32,13 +36,13 @@ class RecordingStorage:
         self.close = storage.close
 
     def rows(self, prefix=""):
-        places = sorted(place for place in self.store.places if place.startswith(prefix))
+        places = self.store.places_under(prefix)
         return {
             f"{place} {row.key}": row.value for place in places for row in self.store.scan(place)
         }
 
     def blobs(self, prefix=""):
-        places = sorted(place for place in self.archive.places if place.startswith(prefix))
+        places = self.archive.places_under(prefix)
         found = {
             f"{place} {name}": self.archive.read(place, name) or b""
             for place in places

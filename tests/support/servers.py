@@ -3,15 +3,18 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 
 import psycopg
 import pytest
 import redis
+
+from tests.support.ports import reserved_port
+from tests.support.waiting import PATIENCE_SECONDS
 
 
 def find_program(*names):
@@ -31,9 +34,8 @@ class Server:
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="threadkeep-"))
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self._reservation = ExitStack()
+        self.port = self._reservation.enter_context(reserved_port())
         self.process = None
         try:
             self.prepare()
@@ -45,6 +47,7 @@ class Server:
 
     def __exit__(self, *_):
         self.stop()
+        self._reservation.close()
         shutil.rmtree(self.folder)
 
     def prepare(self):
@@ -56,11 +59,11 @@ class Server:
             self.process = subprocess.Popen(
                 self.command(), cwd=self.folder, user=self.user, stdout=output, stderr=output
             )
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
             try:
                 return self.ping()
-            except (psycopg.OperationalError, redis.ConnectionError):
+            except (psycopg.OperationalError, redis.ConnectionError, redis.TimeoutError):
                 if self.process.poll() is not None or time.monotonic() > deadline:
                     pytest.fail(f"The server did not start:\n{log.read_text()}")
                 time.sleep(0.02)

@@ -5,6 +5,7 @@ import httpx2
 import pytest
 
 from tests.support.api import KEY, serving
+from tests.support.waiting import PATIENCE_SECONDS
 from tests.ui import chromium
 
 
@@ -56,7 +57,9 @@ def site(browser):
     faults = []
     with (
         serving("memory://") as (address, background),
-        httpx2.Client(base_url=address, headers={"Authorization": f"Bearer {KEY}"}) as client,
+        httpx2.Client(
+            base_url=address, headers={"Authorization": f"Bearer {KEY}"}, timeout=PATIENCE_SECONDS
+        ) as client,
         browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context,
     ):
 
@@ -68,6 +71,7 @@ def site(browser):
             if not request.url.startswith(f"{address}/") or KEY in request.url:
                 faults.append(request.url)
 
+        context.set_default_timeout(PATIENCE_SECONDS * 1000)
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", check_console)

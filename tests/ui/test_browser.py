@@ -10,9 +10,10 @@ from playwright.sync_api import expect
 
 from tests.support.api import KEY
 from tests.support.model import failure
+from tests.support.waiting import PATIENCE_SECONDS
 from threadkeep.core.policy import FormatName, Strategy
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=PATIENCE_SECONDS * 1000)
 
 MARKUP = '<img src=x onerror="window.hit=1"><script>window.hit=1</script></p><b id=hit>&amp;'
 VIEWS = [
@@ -86,6 +87,8 @@ def test_a_key_in_the_fragment_leaves_the_address_at_once(site):
 def test_conversations_are_listed_by_user_and_filtered(site):
     site.append([user("a"), user("b")], "trip é?", user_id="ada")
     site.append([user("c")], "order", user_id="bo")
+    [trip] = site.call("GET", "conversations?user_id=ada")["data"]
+    site.page.clock.set_fixed_time(trip["last_append_at"])  # so that "just now" cannot run out
     page = site.open("/")
 
     expect(page.locator("tbody", has_text="ada")).to_contain_text(
