@@ -49,8 +49,9 @@ def places(storage):
 
 def copy_of(storage):
     copy = RecordingStorage()
+    wakes = {f"{wake.partition} {wake.key}": wake.at for wake in storage.store.due(2**40, 1000)}
     for name, value in storage.rows().items():
-        copy.store.put(*name.split(), value)
+        copy.store.put(*name.split(), value, wake_at=wakes.get(name))
     for name in storage.blobs():
         copy.archive.write(*name.split(), storage.archive.read(*name.split()))
     return copy
