@@ -25,7 +25,7 @@ POINTING = OWNING | {"current", "id", "source", "sources", "history"}
 # Named here so that a new field has to be sorted into one kind or the other.
 INERT = set(
     """after agent at_seq cache_markers confirmed_at context created_at default_policy end
-    erasure_token expected_seq format
+    begin_turn erasure_token expected_seq format
     idempotency_key input item_id items kind limit max_messages max_result_tokens max_tokens
     messages metadata order policy profile query recall records reserve_tokens role
     safety_identifier seq start stated_at strategy summary_in system text to_seq tokenizer version
@@ -183,7 +183,9 @@ def test_a_missing_check_would_be_caught(serve, monkeypatch, check):
     if check == "conversation":
         monkeypatch.setattr(Conversation, "seen_by", lambda chat, caller: chat)
     else:
-        monkeypatch.setattr(Principal, "naming", lambda caller, user_id: caller)
+        monkeypatch.setattr(
+            Principal, "naming", lambda caller, id: caller._replace(named_user=caller.user or id)
+        )
 
     found = breaches(serve, "acme", serve.keys.create("acme", "bob"))
     assert {"read", "changed"} <= {breach.split()[-1] for breach in found}

@@ -122,10 +122,19 @@ def test_the_openai_routes_refuse_a_late_retry(api):
     assert chat.history() == []
 
 
+def test_a_turn_made_of_two_appends_is_guarded_by_its_token(memory, chat):
+    token = chat.append(PIN, context=True, begin_turn=True).context.erasure_token
+    chat.append(assistant("Noted."), erasure_token=token)
+    memory.erase_user("ada")
+
+    with pytest.raises(Conflict, match="erased after this turn began"):
+        chat.append(assistant("Your pin is zebra4711."), erasure_token=token)
+
+
 def test_a_turn_whose_conversation_expires_is_saved(api):
     chat = api.chat()
     chat.append([PIN], user_id="ada", policy={"ttl_seconds": 60})
-    token = chat.context(user_id="ada")["erasure_token"]
+    token = chat.context(user_id="ada", begin_turn=True)["erasure_token"]
     api.wait(61)
 
     assert chat.append([user("Hi")], user_id="ada", erasure_token=token)["first_seq"] == 1

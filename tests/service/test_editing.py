@@ -9,6 +9,7 @@ from tests.support.dump import RecordingStorage
 from tests.support.histories import assistant, calls, reasoned, results, system, user
 from tests.support.model import markers_of
 from threadkeep import Unavailable
+from threadkeep.service.journal import LONGEST_STALL
 
 SUMMARIZE = {"strategy": "summarize", "max_tokens": 2000}
 
@@ -108,8 +109,9 @@ def test_an_erased_conversation_leaves_one_row_without_its_id_and_the_id_starts_
     assert "FACT-" not in api.storage.text()
     api.wait(301)
 
-    assert len(api.storage.rows() | api.storage.blobs()) == 1
     assert "wilhelmina" not in api.storage.text()
+    api.wait(LONGEST_STALL)
+    assert len(api.storage.rows() | api.storage.blobs()) == 1
     assert chat.append([user("Anew")], context=True)["context"]["messages"] == [user("Anew")]
     assert (chat.status()["last_seq"], chat.status()["policy"]["max_tokens"]) == (1, 16_000)
 

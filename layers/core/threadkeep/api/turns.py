@@ -27,6 +27,7 @@ class Recalling(About):
         None, description="Add what best matches this from old turns and the user's memories."
     )
     profile: bool = Field(False, description="Add the user's profile.")
+    begin_turn: bool = Field(False, description="Give the context an `erasure_token`.")
 
 
 DefaultPolicy = Annotated[
@@ -110,7 +111,7 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
     def answer(chat: Conversation, first_seq: int, last_seq: int) -> None:
         context = _context(chat, request.format, found) if request.context else None
         if context:
-            context.erasure_token = erasure_tokens.issue(chat, caller.tenant, caller.named_user)
+            context.erasure_token = _erasure_token(chat, caller, request)
         answers.append(Appended(first_seq=first_seq, last_seq=last_seq, context=context))
 
     def decide(chat: Conversation) -> Change | None:
@@ -161,11 +162,17 @@ def _asked(
     overrides = {name: value for name, value in (defaults or {}).items() if name not in own}
     overrides |= {name: getattr(request, name) for name in given}
     # The token comes first, so that it is older than anything that is recalled.
-    token = erasure_tokens.issue(chat, caller.tenant, caller.named_user)
+    token = _erasure_token(chat, caller, request)
     found = _recalled(chat, caller, request)
     context = _context(chat, request.format, found, overrides, input, system)
     context.erasure_token = token
     return context
+
+
+def _erasure_token(chat: Conversation, caller: Principal, request: Recalling) -> str | None:
+    if not request.begin_turn:
+        return None
+    return erasure_tokens.issue(chat, caller.tenant, caller.named_user)
 
 
 def _recalled(

@@ -57,15 +57,19 @@ class Conversation:
         format, agent = asked.pop("format", None), asked.pop("agent", None) or self.agent
         earlier, remembers = asked.pop("history", None), asked.pop("memory", True)
 
-        def load(unsaved: list[Message], format: FormatName | None) -> Context:
-            return self._context(unsaved, {**asked, "format": format})
-
         if remembers and earlier is None and self.id is not None:
             if agent:  # refused now, and not once the model has been paid
                 history.list_messages.parse({"conversation_id": self.id, "agent": agent})
-            past = Past(load, Saver(self, agent, keyed=not self._memory.embedded))
+            saver = Saver(self, agent, keyed=not self._memory.embedded)
+
+            def load(unsaved: list[Message], format: FormatName | None) -> Context:
+                is_first = saver.erasure_token is None
+                return self._context(unsaved, {**asked, "format": format, "begin_turn": is_first})
+
+            past = Past(load, saver)
         else:
-            view = {name: asked[name] for name in asked.keys() - {"system", "recall", "profile"}}
+            not_policy = {"system", "recall", "profile", "begin_turn"}
+            view = {name: asked[name] for name in asked.keys() - not_policy}
             messages = [] if earlier is None else as_messages(earlier, "history")
             past = Past(self._unstored(messages, layered(self.policy, view), asked["system"]))
         return Turn(past, input, format or self.format)
@@ -85,6 +89,7 @@ class Conversation:
         context: bool = False,
         recall: str | None = None,
         profile: bool | None = None,
+        begin_turn: bool | None = None,
     ) -> Appended:
         """Store messages, all or none. With `context`, the result also holds the next context.
 
@@ -108,6 +113,7 @@ class Conversation:
                 context=context,
                 recall=recall,
                 profile=profile,
+                begin_turn=begin_turn,
             ),
         )
         self._follow(policy)

@@ -34,6 +34,8 @@ class ContextOptions(ViewOptions, total=False):
     """Add what best matches this from old turns and the user's memories."""
     profile: bool
     """Add the user's profile."""
+    begin_turn: bool
+    """Give the context an `erasure_token`. A `turn()` does this by itself."""
 
 
 class TurnOptions(ContextOptions, total=False):

@@ -27,13 +27,14 @@ class Saver:
         self._chat, self._agent = chat, agent
         self._name = secrets.token_urlsafe(16) if keyed else None
         self._parts = 0
-        self._erasure_token: str | None = None
+        self.erasure_token: str | None = None
         self._seen = 0
         """Messages up to this seq were there before the next part."""
 
     def note(self, context: Context) -> None:
         # The first token counts, since the whole turn builds on what its first context held.
-        self._erasure_token = self._erasure_token or context.erasure_token
+        self.erasure_token = self.erasure_token or context.erasure_token
+        context.erasure_token = None
         report = context.report
         spans = (
             *report.kept,
@@ -53,7 +54,7 @@ class Saver:
         self._parts += 1
 
     def _append(self, messages: list[Message], **options: Any) -> int:
-        options |= {"agent": self._agent, "erasure_token": self._erasure_token}
+        options |= {"agent": self._agent, "erasure_token": self.erasure_token}
         return self._chat.append(messages, **options).last_seq
 
     def _save_unless_stored(self, messages: list[Message], format: Any) -> int:

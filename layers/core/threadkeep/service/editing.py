@@ -9,7 +9,7 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, NotFound, Unavailable
 from threadkeep.core.head import Head, Pin
 from threadkeep.service import guest_forks
-from threadkeep.service.journal import GRACE, Change
+from threadkeep.service.journal import Change
 from threadkeep.service.keys import Principal
 from threadkeep.service.segments import LAST, Draft
 from threadkeep.service.service import Conversation
@@ -44,9 +44,7 @@ def fork(source: Conversation, caller: Principal, target_id: str, at_seq: int) -
     """Write the copy straight to the archive, then create it with one record."""
     service, log = source.service, names.log_name(caller.tenant, target_id)
     service.read(caller, target_id, _vacant)
-    # Should this process die, this has the copy swept.
-    service.ask_worker(log, delay=GRACE)
-    service.sweep_later(log)
+    service.expect_stray_blobs(log)
     try:
         for _ in range(_FORK_ATTEMPTS):
             with suppress(_Overtaken):

@@ -14,7 +14,7 @@ from threadkeep.core.errors import Conflict, InvalidRequest
 from threadkeep.core.head import Head, Pin, Summarising
 from threadkeep.core.transcript import Summary
 from threadkeep.service import editing, writing
-from threadkeep.service.journal import GRACE, Change
+from threadkeep.service.journal import Change
 from threadkeep.service.keys import Principal
 from threadkeep.service.segments import Draft
 from threadkeep.service.service import Conversation, Service
@@ -141,9 +141,8 @@ def _add(chat: Conversation, page: Page) -> Change:
         through = min(through, page.progress.archived_through if page.progress else 0)
     live = tuple(entry for entry in entries if entry.seq > through)
     if archived := entries[: len(entries) - len(live)]:
-        if not chat.exists:  # These have the blobs swept if this process dies.
-            service.ask_worker(chat.log, delay=GRACE)
-            service.sweep_later(chat.log)
+        if not chat.exists:
+            service.expect_stray_blobs(chat.log)
         draft = Draft(service.segments, chat.log, head.id or "", chat.head.generation)
         manifest = draft.extend(head.manifest, archived, page.last_seq)
         head = replace(head, manifest=manifest, archived_through=through)

@@ -21,7 +21,7 @@ from threadkeep.llm.chat import Chat
 from threadkeep.service import codec, timers
 from threadkeep.service.blobs import Blobs
 from threadkeep.service.directory import Directory
-from threadkeep.service.journal import LONGEST_STALL, Change, Journal, new_op
+from threadkeep.service.journal import GRACE, LONGEST_STALL, Change, Journal, new_op
 from threadkeep.service.keys import Keys, Principal
 from threadkeep.service.segments import LAST, Segments
 from threadkeep.settings import Settings
@@ -49,7 +49,7 @@ class Service:
         self.blobs = Blobs(archive)
         self.segments = Segments(self.blobs)
         self.journal = Journal(store, self.blobs, self.segments, clock, optimistic=optimistic)
-        self.journal.on_spill = self.sweep_later
+        self.journal.on_spill = self.expect_stray_blobs
         self.directory = Directory(store, self.journal)
         self.keys = Keys(store, clock)
         self._parts: dict[Any, Any] = {}
@@ -73,8 +73,13 @@ class Service:
         if not delay:
             self.journal.on_wake(wake)
 
+    def expect_stray_blobs(self, log: str) -> None:
+        """Call this before writing blobs for a record that may never be written."""
+        self.ask_worker(log, delay=GRACE)
+        self.sweep_later(log)
+
     def sweep_later(self, log: str) -> None:
-        """Have the worker remove what a call that is running now leaves behind if it dies."""
+        """Have the worker remove what a call leaves behind if it stalls from now on and dies."""
         at = round(self.clock() + LONGEST_STALL, 3)
         self.store.put(timers.partition(log), timers.ASKED + new_op(), codec.pack({}), wake_at=at)
 

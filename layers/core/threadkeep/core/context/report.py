@@ -75,8 +75,9 @@ class Context(Reply):
     report: Report
     erasure_token: str | None = Field(
         None,
-        description="Send this with the append that saves the turn. The append is then refused if "
-        "the conversation or its user has been erased in between.",
+        exclude_if=lambda token: token is None,
+        description="Only with `begin_turn`. Send it with the append that saves the turn, which "
+        "is then refused if the conversation or its user has been erased in between.",
     )
     envelopes: SkipValidation[list[dict[str, Any]]] = Field(
         default_factory=list,
