@@ -167,7 +167,9 @@ def test_erasing_a_source_hides_its_memory_at_once_and_then_erases_it(api, metho
 
 def test_only_what_derives_from_the_erased_message_goes(api):
     corrected = add(api, "Lives in XANADU.", source=("chat", 2))
-    api.ok("PATCH", f"{PATH}/{corrected['id']}", {"text": "Lives in Rome."})
+    say(api, "chat", "I moved to Rome.")
+    source = {"conversation_id": "chat", "seq": 3}
+    api.ok("PATCH", f"{PATH}/{corrected['id']}", {"text": "Lives in Rome.", "source": source})
     add(api, "Is polite.", source=("chat", 1))
     add(api, "Is polite.", source=("chat", 2))
 
@@ -175,7 +177,7 @@ def test_only_what_derives_from_the_erased_message_goes(api):
     api.work()
 
     left = {m["text"]: ([s["seq"] for s in m["sources"]], m["history"]) for m in memories(api)}
-    assert left == {"Lives in Rome.": ([], []), "Is polite.": ([1], [])}
+    assert left == {"Lives in Rome.": ([3], []), "Is polite.": ([1], [])}
     assert "XANADU" not in api.storage.text()
 
 

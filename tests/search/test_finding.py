@@ -202,7 +202,8 @@ def test_a_search_reaches_its_own_tenant_user_and_conversation_only(api):
 
     assert sorted(texts(api, "apples")) == ["Ada's apples", "More apples"]
     assert texts(api, "apples", conversation_id="second") == ["More apples"]
-    assert texts(api, "apples", conversation_id="bobs", user_id="ada") == []
+    crossed = {"query": "apples", "conversation_id": "bobs", "user_id": "ada"}
+    assert api.send("POST", "/v1/search", crossed).status == 409
     assert texts(api, "apples", caller=Principal("other")) == []
     assert texts(api, "apples", caller=bob, user_id=None) == ["Bob's apples"]
     for scope in ({"user_id": "ada"}, {"conversation_id": "first"}):

@@ -11,9 +11,10 @@ from threadkeep.api.search import MENDED, Query
 from threadkeep.api.users import AboutUser
 from threadkeep.concurrency import no_fork
 from threadkeep.core import limits, names
+from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from threadkeep.core.reply import Reply
-from threadkeep.memories import rules
+from threadkeep.memories import lineage, rules
 from threadkeep.memories.book import Book, Notes, new_id, source_of
 from threadkeep.memories.rules import Kind, Note, Source, Value
 from threadkeep.search.scopes import life_in
@@ -128,7 +129,7 @@ def add_memory(service: Service, caller: Principal, request: NewMemory) -> Store
     def edit(notes: Notes) -> None:
         value = _value(book, request.kind, request.text, cited, now, request)
         history = (_value(book, request.kind, v.text, v.sources, now, v) for v in request.history)
-        new = Note(id, request.kind, (*history, value))
+        new = lineage.linked(Note(id, request.kind, (*history, value)))
         old = _earlier(book, notes, new, by_id=request.id is not None)
         if old is None:
             if not rules.make_room(notes):
@@ -158,6 +159,9 @@ def update_memory(service: Service, caller: Principal, request: MemoryUpdate) ->
                 _checked(book, note.kind, source.conversation_id, source.seq, source.repeat)
         cited = [request.source] if request.source else []
         value = _value(book, note.kind, request.text or note.current.text, cited, now)
+        if value.text != note.current.text:
+            said = "\n".join(_message(book, s.conversation_id, s.seq)[1].text for s in cited)
+            value = lineage.with_sources(value, lineage.inherited(note.values, value, said))
         at = max(now, note.current.confirmed_at)
         notes[note.id] = rules.corrected(note, value._replace(stated_at=at, confirmed_at=at))
         results.append(notes[note.id])
@@ -213,16 +217,20 @@ def _value(
 
 def _checked(book: Book, kind: Kind, id: str, seq: int, repeat: bool) -> tuple[Source, float]:
     """The source, and the time of its message."""
+    source, entry = _message(book, id, seq)
+    if not rules.can_ground(kind, entry):
+        raise InvalidRequest("source: a profile comes from the user's own words", "source")
+    return source._replace(repeat=repeat), entry.created_at
 
-    def check(chat: Conversation) -> tuple[Source, float]:
+
+def _message(book: Book, id: str, seq: int) -> tuple[Source, Entry]:
+    def find(chat: Conversation) -> tuple[Source, Entry]:
         entry = next(chat.entries(seq, seq), None) if life_in(book.user, chat) else None
         if entry is None:
             raise InvalidRequest(f"source: this user has no message {seq} in {id!r}", "source")
-        if not rules.can_ground(kind, entry):
-            raise InvalidRequest("source: a profile comes from the user's own words", "source")
-        return source_of(chat, seq, repeat=repeat), entry.created_at
+        return source_of(chat, seq), entry
 
-    return book.reading(id, check)
+    return book.reading(id, find)
 
 
 def _shown(note: Note) -> StoredMemory:
@@ -231,7 +239,7 @@ def _shown(note: Note) -> StoredMemory:
             text=value.text,
             sources=[
                 MemorySource(conversation_id=s.conversation_id, seq=s.seq, repeat=s.repeat)
-                for s in value.sources
+                for s in value.sources[: rules.SOURCES]
             ],
             stated_at=time_of(value.stated_at),
             confirmed_at=time_of(value.confirmed_at),

@@ -3,7 +3,8 @@
 An assigned id spells out its item's place, so it needs no record. A supplied id says nothing of
 its place, so a ledger beside the log keeps a fingerprint of each with its seq. The ledger is
 brought up to date before such an id is shown and never loses a line, so all processes give an item
-the same id, and a cursor outlives its item.
+the same id, and a cursor outlives its item. A row that is damaged or lost is made again from the
+log.
 """
 
 import re
@@ -15,6 +16,7 @@ from threadkeep.api.openai_items import RESPONSES, kind_of
 from threadkeep.concurrency import Cache, Lock, cached_property
 from threadkeep.core import jsonvalue, limits, names
 from threadkeep.core.entry import Entry
+from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.core.head import Remains
 from threadkeep.core.parts import Message
 from threadkeep.service import codec
@@ -115,14 +117,23 @@ class Ids:
         """Record the ids of the next messages. Return False when there is no need to."""
         chat, store = self._chat, self._chat.service.store
         rows = store.scan(ledger.partition, start=ledger.next_key, page=1000)
-        for _, value in takewhile(lambda row: row.key.startswith(ledger.prefix), rows):
-            ledger.add(value)
-        entries = list(islice(chat.entries(ledger.through + 1), limits.PAGE_ITEMS))
+        last_seq, is_damaged, has_gap = chat.state.tally.last_seq, False, False
+        for key, value in takewhile(lambda row: row.key.startswith(ledger.prefix), rows):
+            if key == ledger.next_key:
+                is_damaged = not ledger.add(value)
+            elif key > ledger.next_key:
+                last_seq, has_gap = min(last_seq, int(key.removeprefix(ledger.prefix)) - 1), True
+                break
+        entries = list(islice(chat.entries(ledger.through + 1, last_seq), limits.PAGE_ITEMS))
         taken = self._taken(entries, ledger)
-        if not taken and len(entries) < _UNRECORDED:
+        fills_gap = has_gap and ledger.through < last_seq
+        if not (taken or fills_gap) and len(entries) < _UNRECORDED:
             return False
-        value = codec.pack({"through": entries[-1].seq, "ids": taken})
-        if store.insert(ledger.partition, ledger.next_key, value):
+        through = last_seq if has_gap and len(entries) < limits.PAGE_ITEMS else entries[-1].seq
+        value = codec.pack({"through": through, "ids": taken})
+        if is_damaged:
+            store.put(ledger.partition, ledger.next_key, value)
+        if is_damaged or store.insert(ledger.partition, ledger.next_key, value):
             ledger.add(value)
         return True
 
@@ -159,11 +170,20 @@ class _Ledger:
     def next_key(self) -> str:
         return self.prefix + key_of(self.through + 1)
 
-    def add(self, value: bytes) -> None:
-        row = codec.unpack(value)
-        for key, seq in row["ids"].items():
+    def add(self, value: bytes) -> bool:
+        """Take in the next row. Say whether it could be read."""
+        try:
+            with codec.decoding(self.next_key):
+                row = codec.unpack(value)
+                through, ids = int(row["through"]), {k: int(seq) for k, seq in row["ids"].items()}
+        except (DamagedData, NewerData):
+            return False
+        if through <= self.through:
+            return False
+        for key, seq in ids.items():
             self.holders[key].append(seq)
-        self.through = row["through"]
+        self.through = through
+        return True
 
 
 class _Ledgers:

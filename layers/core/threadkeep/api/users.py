@@ -9,7 +9,7 @@ from threadkeep.api.operation import Id, Request, operation
 from threadkeep.core import limits, names
 from threadkeep.core.reply import Reply
 from threadkeep.memories import book
-from threadkeep.search.scopes import index_of
+from threadkeep.search.indexing import Indexer
 from threadkeep.search.shelf import Contents, Edition
 from threadkeep.service import erasing, erasure_tokens
 from threadkeep.service.keys import Principal
@@ -53,8 +53,8 @@ def delete_user(service: Service, caller: Principal, request: AboutUser) -> Dele
         now = service.directory.scan(caller.tenant, request.user_id)
         return () if set(now) <= erased else edition.blobs
 
-    index_of(service, user).erase(emptied)
-    book.Book(service, user).erase(dict.clear)
+    Indexer(service, user).erase(emptied)
+    book.Book(service, user).clear()
     # Marked again, for a turn that began meanwhile and may have recalled what has just gone.
     erasure_tokens.mark_user_erased(service, caller.tenant, request.user_id)
     return Deleted(id=request.user_id, object="user.deleted")

@@ -1,20 +1,26 @@
 """A user's memories in the store: pages on a shelf, and a row that lists the user."""
 
+import logging
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 from threadkeep.concurrency import Cache
 from threadkeep.core import limits, names
-from threadkeep.memories import exclusions, rules
-from threadkeep.memories.rules import Fate, Note, Source, Value
+from threadkeep.core.errors import DamagedData, NewerData
+from threadkeep.core.ports import Row
+from threadkeep.memories import exclusions, pages, rules
+from threadkeep.memories.rules import Fate, Note, Source
 from threadkeep.search.parallel import fetch_all
-from threadkeep.search.scopes import Life, key_of, log_of
-from threadkeep.search.shelf import Blob, Contents, Edition, NewBlob, Shelf
+from threadkeep.search.scopes import Life, key_of, log_of, logs_of, unless_unreadable
+from threadkeep.search.shelf import Blob, Contents, Edition, Missing, NewBlob, Shelf, Unreadable
 from threadkeep.service import codec
 from threadkeep.service.service import Conversation, Service
+
+logger = logging.getLogger("threadkeep")
 
 T = TypeVar("T")
 
@@ -34,7 +40,7 @@ class _Pages:
 
     def get(self, shelf: Shelf, blob: Blob) -> list[Note]:
         return self._cache.get_or_make(
-            (shelf.name, blob.name), lambda: [_load(row) for row in shelf.load(blob)["memories"]]
+            (shelf.name, blob.name), lambda: shelf.load(blob, pages.load)
         )
 
 
@@ -48,7 +54,9 @@ class Book:
 
     def read(self) -> list[Note]:
         """All that is stored, oldest first. Show only what `standing` leaves of it."""
-        return [note for page in self.shelf.using(self._pages) for note in page]
+        edition = self.shelf.read(expected=self._is_listed)
+        with self._reporting_damage():
+            return [note for page in self.shelf.using(self._pages, edition) for note in page]
 
     def standing(self, notes: Collection[Note]) -> list[Note]:
         """The memories as they stand now, without what the worker has yet to erase."""
@@ -58,7 +66,11 @@ class Book:
                 cited.setdefault(source.conversation_id, set()).add(source)
 
         def look_up(id: str) -> dict[Source, Fate]:
-            return self.reading(id, lambda chat: {s: _fate(chat, s) for s in cited[id]})
+            read = partial(unless_unreadable, self._service, log_of(self.user, names.digest(id)))
+            if fates := read(lambda chat: {s: _fate(chat, s) for s in cited[id]}):
+                return fates
+            # A source that damage keeps from being read has not been erased.
+            return {s: read(partial(_fate, source=s)) or s for s in cited[id]}
 
         fates = {
             s: fate
@@ -93,13 +105,25 @@ class Book:
                 self._service.store.put(*self._listing, codec.pack({"id": user_id}))
             return None if tuple(contents) == edition.blobs else contents
 
-        self.shelf.change(decide)
+        with self._reporting_damage():
+            self.shelf.change(decide)
 
-    def erase(self, edit: Edit) -> None:
-        """Like `change`, and what the edit removes is then nowhere in the store."""
-        self.shelf.erase(partial(self._edited, edit))
+    def clear(self) -> None:
+        """Erase all of the memories, readable or not."""
+        self.shelf.erase(lambda edition: (), repairing=True)
+        self._unlist_if_empty()
+
+    def collect(self) -> None:
+        """Remove what crashed writers left. With the list damaged, any page may be a live one."""
+        with suppress(Unreadable):
+            self.shelf.collect()
+
+    def _is_listed(self) -> bool:
+        return self._service.store.get(*self._listing) is not None
+
+    def _unlist_if_empty(self) -> None:
         edition, store, (users, key) = self.shelf.read(), self._service.store, self._listing
-        if edition.position and not edition.blobs and (row := store.get(users, key)):
+        if edition.position and not edition.blobs and (row := store.get(users, key)) is not None:
             store.delete(users, [key])
             # A writer that listed the user just before must lose its claim, or be listed again.
             self.shelf.change(lambda edition: edition.blobs)
@@ -116,7 +140,9 @@ class Book:
                 life = Life(source.epoch, source.created_at)
                 exclusions.exclude(self._service, log, life, source.seq, source.seq)
 
-        self.erase(edit)
+        with self._reporting_damage():
+            self.shelf.erase(partial(self._edited, edit))
+        self._unlist_if_empty()
 
     def scrub(self, log: str) -> None:
         """Erase what derives from messages that this log no longer has."""
@@ -127,10 +153,26 @@ class Book:
             citing = (n for n in notes.values() if any(s.conversation_id in own for s in n.sources))
             self.settle(notes, list(citing))
 
-        self.erase(edit)
+        try:
+            self.shelf.erase(partial(self._edited, edit))
+        except Unreadable:
+            self.shelf.erase(partial(self._salvaged, edit, log), repairing=True)
+        self._unlist_if_empty()
 
     def reading(self, conversation_id: str, use: Callable[[Conversation], T]) -> T:
         return self._service.using(log_of(self.user, names.digest(conversation_id)), use)
+
+    @contextmanager
+    def _reporting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Unreadable as error:
+            if error.newer:
+                raise NewerData(f"this user's memories cannot be read: {error.newer}") from None
+            raise DamagedData(
+                f"this user's memories are damaged ({error} is missing or corrupt): "
+                "restore them from a backup, or erase the user"
+            ) from None
 
     def _pages(self, edition: Edition) -> list[list[Note]]:
         return fetch_all(
@@ -140,26 +182,80 @@ class Book:
     def _edited(self, edit: Edit, edition: Edition) -> Contents:
         """Only the pages that the edit changed are written anew."""
         before = self._pages(edition)
-        notes = {note.id: note for page in before for note in page}
-        edit(notes)
-        after = [[notes.pop(note.id) for note in page if note.id in notes] for page in before]
-        for note in notes.values():
-            if not after or len(after[-1]) >= _PAGE_NOTES:
-                after.append([])
-            after[-1].append(note)
         return [
-            edition.blobs[index] if [page] == before[index : index + 1] else _page(page)
-            for index, page in enumerate(after)
+            edition.blobs[index]
+            if [page] == before[index : index + 1]
+            else NewBlob(pages.dump(page))
+            for index, page in enumerate(_applied(edit, before))
             if page
         ]
+
+    def _salvaged(self, edit: Edit, log: str, edition: Edition) -> Contents:
+        """Like `_edited`, for erasing from memories that cannot all be read.
+
+        A damaged page may hold the text that is to be erased, so it goes.
+        """
+        opaque: list[Blob] = []
+        readable: list[tuple[Blob, codec.Json, list[Note]]] = []
+        for blob, page in self._intact_pages(edition):
+            try:
+                with codec.decoding(blob.name):
+                    readable.append((blob, page, pages.load_known_fields(page)))
+            except DamagedData:
+                is_newer = isinstance(page.get("v"), int) and page["v"] > codec.VERSION
+                if is_newer and not pages.mentions(page, key_of(log)):
+                    opaque.append(blob)
+                else:
+                    logger.warning("erasing the unreadable page %s of %s", blob.name, self.user)
+        after = _applied(edit, [notes for _, _, notes in readable])
+        edited = (
+            blob if notes == before else NewBlob(pages.rewritten(page, notes))
+            for (blob, page, before), notes in zip(readable, after, strict=True)
+            if notes
+        )
+        return [*edited, *opaque]
+
+    def _intact_pages(self, edition: Edition) -> list[tuple[Blob, codec.Json]]:
+        """Where the list is unreadable or names a missing page, the archive's own is used."""
+
+        def load(blobs: Iterable[Blob], *, is_listed: bool) -> list[tuple[Blob, codec.Json]]:
+            found = []
+            for blob in blobs:
+                try:
+                    found.append((blob, self.shelf.load(blob, dict, any_version=True)))
+                except Unreadable as error:
+                    if is_listed and isinstance(error, Missing):
+                        raise
+                    logger.warning("erasing the damaged page of memories %s", error)
+            return found
+
+        if not edition.is_flawed:
+            with suppress(Missing):
+                return load(edition.blobs, is_listed=True)
+        logger.warning("listing the memories of %s again from the pages that are left", self.user)
+        stamps = self.shelf.stored()
+        committed = (blob for blob, stamp in stamps.items() if stamp <= edition.position)
+        return load(sorted(committed, key=stamps.__getitem__), is_listed=False)
+
+
+def _applied(edit: Edit, before: Sequence[list[Note]]) -> list[list[Note]]:
+    """The pages after the edit. Memories stay on their pages, and new ones go at the end."""
+    notes = {note.id: note for page in before for note in page}
+    edit(notes)
+    after = [[notes.pop(note.id) for note in page if note.id in notes] for page in before]
+    for note in notes.values():
+        if not after or len(after[-1]) >= _PAGE_NOTES:
+            after.append([])
+        after[-1].append(note)
+    return after
 
 
 def new_id() -> str:
     return f"mem_{secrets.token_hex(12)}"
 
 
-def source_of(chat: Conversation, seq: int, *, repeat: bool = False) -> Source:
-    return Source(chat.head.id or "", seq, repeat, *Life.of(chat.head), chat.head.removals)
+def source_of(chat: Conversation, seq: int) -> Source:
+    return Source(chat.head.id or "", seq, False, *Life.of(chat.head), chat.head.removals)
 
 
 def users(service: Service, tenant_slug: str, after: str | None, only: str | None) -> Iterator[str]:
@@ -168,9 +264,24 @@ def users(service: Service, tenant_slug: str, after: str | None, only: str | Non
     start = "" if after is None else f"{names.digest(after)}-"
     if only is None:
         for row in service.store.scan(partition, start=start):
-            yield codec.unpack(row.value)["id"]
+            if (id := _user_id(service, tenant_slug, row)) is not None:
+                yield id
     elif names.digest(only) >= start and service.store.get(partition, names.digest(only)):
         yield only
+
+
+def _user_id(service: Service, tenant_slug: str, row: Row) -> str | None:
+    """The id in a row of the list or, if that is damaged, in one of the user's conversations."""
+    with suppress(DamagedData), codec.decoding(row.key):
+        if names.digest(id := codec.unpack(row.value)["id"]) == row.key:
+            return str(id)
+    user = f"{tenant_slug}/u/{row.key}"
+    for log in logs_of(service, user):
+        owner = unless_unreadable(service, log, lambda chat: chat.head.user_id)
+        if owner is not None and names.digest(owner) == row.key:
+            return owner
+    logger.warning("leaving %s out of the list of users, as the row with its id is damaged", user)
+    return None
 
 
 def _users(tenant_slug: str) -> str:
@@ -187,24 +298,10 @@ def _fate(chat: Conversation, source: Source) -> Fate:
     if head.removals != source.removals:
         # Read as of the last append, so that an erase just before the deadline still counts.
         then = Conversation(chat.service, chat.log, chat.state, chat.state.tally.appended_at)
-        if not any(then.entries(source.seq, source.seq)):
+        if head.hides(source.seq) or not any(then.entries(source.seq, source.seq)):
             return "erased"
     return source._replace(removals=head.removals) if chat.exists else "expired"
 
 
 def _size(page: Iterable[Note]) -> int:
     return sum(400 + len(v.text) + 200 * len(v.sources) for note in page for v in note.values)
-
-
-def _page(notes: Iterable[Note]) -> NewBlob:
-    return NewBlob({"memories": [_dump(note) for note in notes]})
-
-
-def _dump(note: Note) -> codec.Json:
-    values = [v._asdict() | {"sources": [s._asdict() for s in v.sources]} for v in note.values]
-    return note._asdict() | {"values": values}
-
-
-def _load(row: codec.Json) -> Note:
-    values = (v | {"sources": tuple(Source(**s) for s in v["sources"])} for v in row["values"])
-    return Note(row["id"], row["kind"], tuple(Value(**value) for value in values))

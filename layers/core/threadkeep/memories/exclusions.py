@@ -16,22 +16,26 @@ def partition_of(log: str) -> str:
 
 def exclude(service: Service, log: str, life: Life, first: int, last: int) -> None:
     row = codec.pack({"first": first, "last": last})
-    service.store.put(partition_of(log), f"{_prefix(*life)}{first}-{last}", row)
+    service.store.put(
+        partition_of(log), f"{_prefix(life.epoch, life.created_at)}{first}-{last}", row
+    )
 
 
 def excluded(chat: Conversation) -> list[range]:
-    rows = map(codec.unpack, _rows(chat.service, chat.log, _prefix(*Life.of(chat.head))).values())
-    return [range(row["first"], row["last"] + 1) for row in rows]
+    """Read from the keys, so a damaged value loses nothing."""
+    prefix = _prefix(chat.head.epoch, chat.head.created_at)
+    spans = (key.removeprefix(prefix).split("-") for key in _keys(chat.service, chat.log, prefix))
+    return [range(int(first), int(last) + 1) for first, last in spans]
 
 
 def clear(service: Service, log: str, epoch: int, created_at: float | None = None) -> None:
-    if keys := list(_rows(service, log, _prefix(epoch, created_at))):
+    if keys := _keys(service, log, _prefix(epoch, created_at)):
         service.store.delete(partition_of(log), keys)
 
 
-def _rows(service: Service, log: str, prefix: str) -> dict[str, bytes]:
+def _keys(service: Service, log: str, prefix: str) -> list[str]:
     rows = service.store.scan(partition_of(log), start=prefix)
-    return {row.key: row.value for row in rows if row.key.startswith(prefix)}
+    return [row.key for row in rows if row.key.startswith(prefix)]
 
 
 def _prefix(epoch: int, created_at: float | None) -> str:

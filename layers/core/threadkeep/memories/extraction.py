@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from threadkeep.concurrency import no_fork
 from threadkeep.core.entry import Entry
-from threadkeep.core.errors import describe
+from threadkeep.core.errors import DamagedData, NewerData, describe
 from threadkeep.core.summarising import InputTooLong, ModelFailure
 from threadkeep.memories import exclusions, rules
 from threadkeep.memories.book import Book, Notes, new_id, source_of
@@ -62,6 +62,15 @@ def due_at(chat: Conversation, progress: Progress) -> float | None:
 
 def extract(chat: Conversation, progress: Progress, facts: Facts) -> Progress:
     """Make at most one model call, and store what it finds. `facts` is told of the call."""
+    try:
+        return _extract(chat, progress, facts)
+    except (DamagedData, NewerData) as error:
+        # Waited out like an outage, so that the job goes on to set the conversation's timer.
+        logger.warning("could not extract memories from %s: %s", chat.log, error)
+        return _failed(progress, progress, ModelFailure(error.message), chat.service.clock())
+
+
+def _extract(chat: Conversation, progress: Progress, facts: Facts) -> Progress:
     service, model, user_id = chat.service, chat.service.settings.model, chat.head.user_id
     assert model, "only then is extraction due"
     assert user_id
@@ -114,6 +123,11 @@ def _absorb_all(book: Book, notes: Notes, found: Sequence[Finding]) -> None:
     touched = (n for n in notes.values() if n.id in ids or rules.plain(n.current.text) in texts)
     book.settle(notes, list(touched))
     for finding in found:
+        # The memory that it draws on may have been erased while the model was writing.
+        if finding.inherited:
+            if not (left := book.standing([finding.note])):
+                continue
+            finding = finding._replace(inherited=left[0].current.origins)
         absorb(notes, finding, new_id())
 
 

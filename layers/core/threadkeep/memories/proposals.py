@@ -1,12 +1,12 @@
 """What a model proposes to remember, and the checks that a proposal must pass. Pure."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
 from threadkeep.core.entry import Entry, well_formed
-from threadkeep.memories import rules
+from threadkeep.memories import lineage, rules
 from threadkeep.memories.rules import Kind, Note, Source, Value
 
 _PER_REPLY = 50
@@ -42,6 +42,13 @@ class Finding(NamedTuple):
     value: Value
     repeats: Note | None
     replaces: Note | None
+    inherited: Sequence[Source]
+    """The sources of what the text takes from the memory that it repeats or replaces."""
+
+    @property
+    def note(self) -> Note:
+        """The finding as a memory of its own, with no id yet."""
+        return Note("", self.kind, (lineage.with_sources(self.value, self.inherited),))
 
 
 def findings(
@@ -59,8 +66,12 @@ def findings(
             seqs = sorted({citation.seq for citation in cited})
             at = max(entries[seq].created_at for seq in seqs)
             value = Value(text, tuple(map(source, seqs)), at, at)
-            earlier = known.get(proposal.repeats), known.get(proposal.replaces)
-            found.append(Finding(proposal.kind, value, *earlier))
+            repeats, replaces = known.get(proposal.repeats), known.get(proposal.replaces)
+            old, said = replaces or repeats, "\n".join(entries[seq].text for seq in seqs)
+            inherited = lineage.inherited(old.values, value, said) if old else []
+            # Only the user's own words may reach the profile, and another kind's need not be.
+            if not (old and inherited and proposal.kind == "profile" != old.kind):
+                found.append(Finding(proposal.kind, value, repeats, replaces, inherited))
     return found
 
 
@@ -81,7 +92,7 @@ def _letters(text: str) -> str:
 def absorb(notes: dict[str, Note], finding: Finding, new_id: str) -> None:
     """Add the finding, or let it confirm or supersede a memory of its own subject."""
     value = finding.value
-    new = Note(new_id, finding.kind, (value,))
+    new = finding.note._replace(id=new_id)
 
     def still(shown: Note | None) -> Note | None:
         note = notes.get(shown.id) if shown else None
@@ -96,6 +107,6 @@ def absorb(notes: dict[str, Note], finding: Finding, new_id: str) -> None:
     elif any(rules.once_said(note, value) for note in notes.values()):
         return
     elif replaced:
-        notes[replaced.id] = rules.contradicted(replaced, value)
+        notes[replaced.id] = rules.contradicted(replaced, new.current)
     elif rules.make_room(notes):
         notes[new.id] = new

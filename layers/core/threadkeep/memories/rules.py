@@ -32,6 +32,11 @@ class Value(NamedTuple):
     stated_at: float
     confirmed_at: float
 
+    @property
+    def origins(self) -> list[Source]:
+        """The sources that the text derives from. It is erased with any of them."""
+        return [source for source in self.sources if not source.repeat]
+
 
 class Note(NamedTuple):
     """One memory."""

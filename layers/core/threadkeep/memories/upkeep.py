@@ -1,43 +1,23 @@
 """The worker's part in search and memories: erase, index and extract, behind each conversation."""
 
-from typing import NamedTuple
-
 from threadkeep import telemetry
 from threadkeep.core.head import Remains
-from threadkeep.memories import exclusions, extraction
+from threadkeep.memories import cursors, exclusions, extraction
 from threadkeep.memories.book import Book
-from threadkeep.memories.exclusions import partition_of
+from threadkeep.memories.cursors import Cursor, cursor_of
 from threadkeep.memories.extraction import Progress
 from threadkeep.search.indexing import Indexer
-from threadkeep.search.scopes import Life, index_of, scope_of
-from threadkeep.service import codec
+from threadkeep.search.scopes import Life, scope_of
 from threadkeep.service.journal import GRACE
 from threadkeep.service.service import Conversation, Service
 from threadkeep.worker.followers import Follower
 
-_KEY = "cursor"
-
-
-class Cursor(NamedTuple):
-    """How far the work on a conversation has got. If it is set back, work is only repeated."""
-
-    life: Life
-    scope: str
-    removals: int = 0
-    scrubbed_at: float = 0.0
-    indexed: int = 0
-    extraction: Progress = Progress()
-
-
-def cursor_of(service: Service, log: str) -> Cursor | None:
-    if (data := service.store.get(partition_of(log), _KEY)) is None:
-        return None
-    row = codec.unpack(data)["cursor"]
-    return Cursor(**row | {"life": Life(*row["life"]), "extraction": Progress(**row["extraction"])})
+__all__ = ["Cursor", "Upkeep", "cursor_of", "progress_of"]
 
 
 def progress_of(chat: Conversation) -> Progress:
-    cursor = cursor_of(chat.service, chat.log)
+    # Erasing messages answers with the status, which must not fail then.
+    cursor = cursor_of(chat.service, chat.log, refuse_newer=not chat.head.removals)
     return cursor.extraction if cursor and cursor.life == Life.of(chat.head) else Progress()
 
 
@@ -60,19 +40,22 @@ class Upkeep(Follower):
         cursor = cursor_of(self._service, log)
         if cursor and (head.id is None or cursor.life != Life.of(head)):
             self._scrub(log, cursor.scope)
-            exclusions.clear(self._service, log, *cursor.life)
-            self._service.store.delete(partition_of(log), [_KEY])
+            exclusions.clear(self._service, log, cursor.life.epoch, cursor.life.created_at)
+            cursors.remove(self._service, log)
             cursor = None
         if head.id is None:
-            index_of(self._service, log).collect()
+            Indexer(self._service, log).collect()
             return None
         cursor = self._scrubbed(chat, cursor or Cursor(Life.of(head), log))
         indexer = Indexer.of(chat)
+        uses_index = cursor.indexed or indexer.is_due(chat, 0)
+        if uses_index and (build := indexer.build()) != cursor.build:
+            cursor = self.save(log, cursor._replace(build=build, indexed=0))
         # The mark goes on before the slow steps and comes off after them.
         is_marked = indexer.activate(chat, cursor.indexed)
         if indexer.is_due(chat, cursor.indexed):
             with telemetry.request(chat.state.cause), telemetry.step("index", subject=log) as facts:
-                indexed = indexer.extend(chat, cursor.indexed)
+                indexed = indexer.extend(chat, cursor.indexed, cursor.build)
                 facts["indexed"] = f"{cursor.indexed + 1}-{indexed}"
             cursor = self.save(log, cursor._replace(indexed=indexed))
         due_at = extraction.due_at(chat, cursor.extraction)
@@ -95,15 +78,17 @@ class Upkeep(Follower):
         self._scrub(chat.log, scope_of(chat.log, remains.user_id))
         exclusions.clear(self._service, chat.log, remains.epoch)
         cursor = cursor_of(self._service, chat.log)
-        if cursor and cursor.life.epoch == remains.epoch:
-            self._service.store.delete(partition_of(chat.log), [_KEY])
+        if cursor is None or cursor.life.epoch == remains.epoch:
+            cursors.remove(self._service, chat.log)
 
     def tend(self, user: str) -> bool:
         """Embed one more pack or, with none left, sweep. Say whether there is more to do."""
-        if Indexer(self._service, user).embed_more():
+        indexer = Indexer(self._service, user)
+        indexer.announce()
+        if indexer.embed_more():
             return True
-        index_of(self._service, user).collect()
-        Book(self._service, user).shelf.collect()
+        indexer.collect()
+        Book(self._service, user).collect()
         return False
 
     def _scrubbed(self, chat: Conversation, cursor: Cursor) -> Cursor:
@@ -118,7 +103,7 @@ class Upkeep(Follower):
             self._scrub(log, scope)
             return self.save(log, cursor._replace(removals=removals, scrubbed_at=chat.now))
         if scope == log and 0 < cursor.scrubbed_at <= chat.now - GRACE:
-            index_of(self._service, log).collect()
+            Indexer(self._service, log).collect()
             return self.save(log, cursor._replace(scrubbed_at=0.0))
         return cursor
 
@@ -129,6 +114,5 @@ class Upkeep(Follower):
             Book(self._service, scope).scrub(log)
 
     def save(self, log: str, cursor: Cursor) -> Cursor:
-        row = cursor._asdict() | {"extraction": cursor.extraction._asdict()}
-        self._service.store.put(partition_of(log), _KEY, codec.pack({"cursor": row}))
+        cursors.save(self._service, log, cursor)
         return cursor

@@ -14,12 +14,22 @@ from threadkeep.core import limits, names
 from threadkeep.core.ports import Row
 from threadkeep.search import packs
 from threadkeep.search.corpus import Corpus, Thread
+from threadkeep.search.indexing import Indexer
 from threadkeep.search.packs import Run
 from threadkeep.search.parallel import fetch_all
 from threadkeep.search.passages import Found
 from threadkeep.search.ranking import Question
-from threadkeep.search.scopes import Life, entries_after, index_of, life_in, log_of, scope_of
-from threadkeep.search.shelf import EDITIONS, Edition
+from threadkeep.search.scopes import (
+    Life,
+    entries_after,
+    index_of,
+    life_in,
+    log_of,
+    logs_of,
+    scope_of,
+    unless_unreadable,
+)
+from threadkeep.search.shelf import EDITIONS, Edition, Unreadable
 from threadkeep.service.service import Conversation, Service
 
 _CORPUS_SIZE = packs.INDEX_SIZE * 5 // 4
@@ -80,7 +90,8 @@ class _View:
         self._service, self._scope, self._shelf = service, scope, index_of(service, scope)
         self._label = packs.label_of(service.settings.embedding_model)
         self.corpus, self.lock = Corpus(), Lock()
-        self._edition: tuple[Row | None, Edition] = None, Edition()
+        self._root: Row | None = None
+        self._edition: Edition | None = None
         self._loaded: set[str] = set()
         self._crowded_at: float | None = None
         self._reminded_at = 0.0
@@ -91,7 +102,7 @@ class _View:
 
     def search(self, ask: Ask, log: str | None, only: Life | None) -> list[Found]:
         read = {*self._catch_up(everywhere=only is None), *([log] if log else [])}
-        self._read(read)
+        self._read(read, required=log if only else None)
         within = self.corpus.threads.get(log, {}).get(only) if log and only else None
         if only and not within:
             return []
@@ -133,14 +144,23 @@ class _View:
         A mark goes only once its pack is listed, and marks sort first. So one scan misses nothing.
         """
         now, crowded = self._service.clock(), self._crowded_at
-        everywhere = everywhere and (crowded is None or not 0 <= now - crowded < _REFRESH_SECONDS)
-        rows = self._shelf.rows("" if everywhere else EDITIONS)
+        is_due = everywhere and (crowded is None or not 0 <= now - crowded < _REFRESH_SECONDS)
+        rows = self._shelf.rows("" if is_due else EDITIONS)
         active = [log_of(self._scope, row.key) for row in rows if row.key < EDITIONS]
-        if everywhere:
+        root = rows[-1] if len(rows) > len(active) else None
+        if self._edition is None or root != self._root:
+            try:
+                self._edition = self._shelf.using(self._load, Edition.of(root) if root else None)
+            except Unreadable as unreadable:
+                Indexer(self._service, self._scope).recover(unreadable)
+                self._crowded_at = None
+                return self._catch_up(everywhere=everywhere)
+            self._root = root
+        if is_due:
+            if self._edition.build.is_unannounced:
+                active = logs_of(self._service, self._scope)
             self._crowded_at = now if len(active) > _FEW_ACTIVE else None
-        if len(rows) > len(active) and rows[-1] != self._edition[0]:
-            self._edition = rows[-1], self._shelf.using(self._load, Edition.of(rows[-1]))
-        outdated = self._label and any(b.label != self._label for b in self._edition[1].blobs)
+        outdated = self._label and any(b.label != self._label for b in self._edition.blobs)
         if outdated and now - self._reminded_at > _REMIND_SECONDS:
             self._reminded_at = now
             self._service.ask_worker(self._scope)
@@ -148,7 +168,7 @@ class _View:
 
     def _load(self, edition: Edition) -> Edition:
         new = [blob for blob in edition.blobs if blob.name not in self._loaded]
-        loaded = fetch_all(self._service, lambda blob: packs.load(self._shelf.load(blob)), new)
+        loaded = fetch_all(self._service, lambda blob: self._shelf.load(blob, packs.load), new)
         for blob, runs in zip(new, loaded, strict=True):
             for run in runs:
                 usable = run if blob.label == self._label else run._replace(vectors=())
@@ -156,12 +176,19 @@ class _View:
         self._loaded = {blob.name for blob in edition.blobs}
         return edition
 
-    def _read(self, logs: Collection[str]) -> bool:
-        """Make the corpus agree with these conversations. Say whether that changed it."""
+    def _read(self, logs: Collection[str], required: str | None = None) -> bool:
+        """Make the corpus agree with these conversations. Say whether that changed it.
+
+        A damaged conversation counts as empty, unless it is the `required` one.
+        """
+
+        def read(log: str) -> _Reading:
+            if log == required:
+                return self._service.using(log, self._reading)
+            return unless_unreadable(self._service, log, self._reading) or _Reading()
+
         corpus, size = self.corpus, self.corpus.size
-        readings = fetch_all(
-            self._service, lambda log: self._service.using(log, self._reading), logs
-        )
+        readings = fetch_all(self._service, read, logs)
         for log, (run, seqs) in zip(logs, readings, strict=True):
             lives = corpus.threads.pop(log, {})
             thread = lives.pop(run.life, None) if run else None

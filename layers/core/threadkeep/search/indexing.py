@@ -2,19 +2,37 @@
 
 A conversation is marked active while it may have messages that no pack holds, and searches read
 those straight from its log. So packs can be written seldom, and nothing is written per turn.
+
+An index that cannot be read is emptied and built again as a whole: without one of its packs, a
+conversation would have a gap that nothing fills.
 """
 
-from collections.abc import Sequence
+import logging
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 
 from threadkeep.concurrency import no_fork
 from threadkeep.core import limits, names
+from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.search import packs
 from threadkeep.search.packs import Run
 from threadkeep.search.parallel import fetch_all
-from threadkeep.search.scopes import entries_after, index_of, key_of, life_in, scope_of
-from threadkeep.search.shelf import Blob, Contents, Edition, NewBlob
+from threadkeep.search.scopes import (
+    entries_after,
+    index_of,
+    key_of,
+    life_in,
+    logs_of,
+    scope_of,
+    unless_unreadable,
+)
+from threadkeep.search.shelf import Blob, Build, Contents, Edition, NewBlob, Unreadable
+from threadkeep.service.journal import GRACE
 from threadkeep.service.service import Conversation, Service
+
+logger = logging.getLogger("threadkeep")
 
 # Past the pause, the next append is sure to wake the worker. The rest allows for clocks' skew.
 _QUIET_SECONDS = limits.PAUSE_SECONDS + 120
@@ -53,7 +71,65 @@ class Indexer:
         many = len(nodes) >= _STEP_SEGMENTS or any(node.level for node in nodes)
         return many or archived >= _STEP_MESSAGES
 
-    def extend(self, chat: Conversation, indexed: int) -> int:
+    def build(self) -> str:
+        """Which build the index is. What was added to an earlier one is gone."""
+        try:
+            return self._shelf.using(lambda edition: edition.build.id)
+        except Unreadable as unreadable:
+            return self.recover(unreadable)
+
+    def recover(self, unreadable: Unreadable) -> str:
+        """Start again, unless a later release keeps this index. Only an erase overrides that."""
+        if unreadable.newer:
+            raise NewerData(unreadable.newer) from None
+        return self._start_again(unreadable)
+
+    def _start_again(self, unreadable: Unreadable) -> str:
+        """Empty the index, and have the worker fill it from the logs. Return the new build."""
+        logger.warning("rebuilding the index of %s, as %s is unreadable", self._scope, unreadable)
+        build = Build(secrets.token_hex(8), is_unannounced=names.is_user(self._scope))
+        self._service.ask_worker(self._scope, delay=GRACE)  # in case this process dies
+        self._shelf.erase(lambda edition: (), build=build, repairing=True)
+        self._service.ask_worker(self._scope)
+        return build.id
+
+    def announce(self) -> None:
+        """Once the index has been emptied, mark and wake each of the user's conversations."""
+
+        def wake(chat: Conversation) -> None:
+            if life_in(self._scope, chat):
+                self.activate(chat, 0)
+                self._service.ask_worker(chat.log)
+
+        with self._rebuilding_if_unreadable():
+            build = self._shelf.using(lambda edition: edition.build)
+            if build.is_unannounced:
+                logs = logs_of(self._service, self._scope)
+                fetch_all(self._service, partial(unless_unreadable, self._service, use=wake), logs)
+                self._shelf.change(
+                    lambda now: now.blobs if now.build == build else None, build=Build(build.id)
+                )
+
+    def erase(self, decide: Callable[[Edition], Contents]) -> None:
+        try:
+            self._shelf.erase(decide)
+        except Unreadable as unreadable:
+            self._start_again(unreadable)
+
+    def collect(self) -> None:
+        try:
+            self._shelf.collect()
+        except Unreadable as unreadable:
+            self._start_again(unreadable)
+
+    @contextmanager
+    def _rebuilding_if_unreadable(self) -> Iterator[None]:
+        try:
+            yield
+        except Unreadable as unreadable:
+            self.recover(unreadable)
+
+    def extend(self, chat: Conversation, indexed: int, build: str) -> int:
         """Add up to a pack of the messages after `indexed`. Return the seq that is now reached."""
         run = packs.run_after(chat, indexed, packs.PACK_SIZE)
         if not run.passages:
@@ -65,7 +141,8 @@ class Indexer:
         def decide(edition: Edition) -> Contents | None:
             nonlocal reached
             now = self._now(chat.log)
-            if (life_in(self._scope, now), now.head.removals) != (run.life, run.removals):
+            is_same = (life_in(self._scope, now), now.head.removals) == (run.life, run.removals)
+            if not is_same or edition.build.id != build:
                 return None
             reached, size = run.through, packs.size_of(runs)
             cut = len(edition.blobs) - packs.to_merge(edition.blobs, size, label)
@@ -77,7 +154,8 @@ class Indexer:
             pack = packs.dump([*older, *runs], label)
             return [*packs.within_limit(edition.blobs[:cut], packs.INDEX_SIZE - pack.size), pack]
 
-        self._shelf.change(decide)
+        with self._rebuilding_if_unreadable():
+            self._shelf.change(decide)
         return reached
 
     def activate(self, chat: Conversation, indexed: int) -> bool:
@@ -119,15 +197,20 @@ class Indexer:
         """Remove whatever the index has of this log that the conversation no longer has."""
 
         def decide(edition: Edition) -> Contents:
-            return self._service.using(log, partial(self._scrubbed, edition))
+            try:
+                return self._service.using(log, partial(self._scrubbed, edition))
+            except DamagedData:  # what it still has cannot be told, so nothing of it is kept
+                return self._scrubbed(edition, self._now(log), is_damaged=True)
 
-        self._shelf.erase(decide)
+        self.erase(decide)
         if self._scope != log and not life_in(self._scope, chat := self._now(log)):
             self._unmark(chat)
 
-    def _scrubbed(self, edition: Edition, chat: Conversation) -> Contents:
+    def _scrubbed(
+        self, edition: Edition, chat: Conversation, *, is_damaged: bool = False
+    ) -> Contents:
         life, removals = life_in(self._scope, chat), chat.head.removals
-        seqs = cache(lambda: {entry.seq for entry in entries_after(chat, 0)})
+        seqs = cache(lambda: () if is_damaged else {entry.seq for entry in entries_after(chat, 0)})
 
         def is_stale(run: Run) -> bool:
             is_ours = names.digest(run.conversation_id) == key_of(chat.log)
@@ -169,10 +252,12 @@ class Indexer:
             )
             return True
 
-        return bool(self._label) and self._shelf.using(step)
+        with self._rebuilding_if_unreadable():
+            return bool(self._label) and self._shelf.using(step)
+        return False
 
     def _load(self, blob: Blob) -> list[Run]:
-        return packs.load(self._shelf.load(blob))
+        return self._shelf.load(blob, packs.load)
 
     def _embedded(self, runs: Sequence[Run]) -> list[Run] | None:
         if not self._label:

@@ -13,7 +13,7 @@ from threadkeep.core import limits, names
 from threadkeep.search.passages import Passage, passages_of
 from threadkeep.search.scopes import Life, entries_after
 from threadkeep.search.shelf import Blob, NewBlob
-from threadkeep.service.codec import Json
+from threadkeep.service.codec import Json, known
 from threadkeep.service.service import Conversation
 
 PACK_SIZE = 1 * limits.MB
@@ -80,20 +80,34 @@ def within_limit(packs: Sequence[Blob], room: int) -> Sequence[Blob]:
 
 def dump(runs: Sequence[Run], label: str) -> NewBlob:
     rows = [
-        run._asdict() | {"vectors": [b64encode(v).decode() for v in run.vectors]} for run in runs
+        {
+            "conversation_id": run.conversation_id,
+            "life": [run.life.epoch, run.life.created_at],
+            "removals": run.removals,
+            "through": run.through,
+            "passages": [[p.seq, p.start, p.at, p.role, p.speaker, p.text] for p in run.passages],
+            "vectors": [b64encode(vector).decode() for vector in run.vectors],
+        }
+        for run in runs
     ]
     return NewBlob({"runs": rows}, size_of(runs), label)
 
 
 def load(pack: Json) -> list[Run]:
-    return [
-        Run(
-            row["conversation_id"],
-            Life(*row["life"]),
-            row["removals"],
-            row["through"],
-            list(map(Passage._make, row["passages"])),
-            list(map(b64decode, row["vectors"])),
-        )
-        for row in pack["runs"]
-    ]
+    return [_load_run(row) for row in known(pack, ("v", "runs"))["runs"]]
+
+
+def _load_run(row: Json) -> Run:
+    known(row, ("conversation_id", "life", "removals", "through", "passages", "vectors"))
+    epoch, created_at = row["life"]
+    return Run(
+        conversation_id=row["conversation_id"],
+        life=Life(epoch=epoch, created_at=created_at),
+        removals=row["removals"],
+        through=row["through"],
+        passages=[
+            Passage(seq=seq, start=start, at=at, role=role, speaker=speaker, text=text)
+            for seq, start, at, role, speaker, text in row["passages"]
+        ],
+        vectors=list(map(b64decode, row["vectors"])),
+    )

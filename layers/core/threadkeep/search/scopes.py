@@ -1,16 +1,19 @@
 """Whose messages share an index: a user's or, where there is no user, one conversation's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from threadkeep.core import names
 from threadkeep.core.entry import Entry
+from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.core.head import Head, Node
 from threadkeep.search.parallel import fetch_all
 from threadkeep.search.shelf import Shelf
 from threadkeep.service.directory import active_partition
 from threadkeep.service.service import Conversation, Service
+
+T = TypeVar("T")
 
 _SEGMENTS_AT_ONCE = 20
 
@@ -48,6 +51,21 @@ def key_of(log: str) -> str:
 def log_of(subject: str, key: str) -> str:
     """The log with this key, in the subject's tenant."""
     return f"{names.tenant_of(subject)}/c/{key}"
+
+
+def logs_of(service: Service, user: str) -> list[str]:
+    """The logs that the directory lists for a user. Its keys say enough, so damage is no bar."""
+    slugs = (row.key.rpartition(".")[0] for row in service.store.scan(f"{user}/conversations"))
+    keys = (slug[1:] if slug.startswith("~") else names.digest(slug) for slug in slugs)
+    return [log_of(user, key) for key in dict.fromkeys(keys)]
+
+
+def unless_unreadable(service: Service, log: str, use: Callable[[Conversation], T]) -> T | None:
+    """Like `service.using`, for work on a user that one conversation's damage must not stop."""
+    try:
+        return service.using(log, use)
+    except (DamagedData, NewerData):
+        return None
 
 
 def entries_after(chat: Conversation, seq: int) -> Iterator[Entry]:

@@ -1,0 +1,93 @@
+"""How far the worker has got with a conversation's index and memories."""
+
+import re
+from typing import NamedTuple
+
+from threadkeep.core import names
+from threadkeep.core.errors import DamagedData, NewerData
+from threadkeep.memories.exclusions import partition_of
+from threadkeep.memories.extraction import Progress
+from threadkeep.search.scopes import Life
+from threadkeep.service import codec
+from threadkeep.service.service import Service
+
+_KEY = "cursor"
+
+
+class Cursor(NamedTuple):
+    """If it is set back or lost, work is only repeated."""
+
+    life: Life
+    scope: str
+    removals: int = 0
+    scrubbed_at: float = 0.0
+    indexed: int = 0
+    extraction: Progress = Progress()
+    build: str = ""
+    """The build of the index that `indexed` is true of."""
+
+
+def cursor_of(service: Service, log: str, *, refuse_newer: bool = False) -> Cursor | None:
+    """One that cannot be read counts as lost, so that it never holds up an erase."""
+    if (data := service.store.get(partition_of(log), _KEY)) is None:
+        return None
+    try:
+        with codec.decoding("a cursor"):
+            cursor = _load(codec.unpack(data))
+    except (DamagedData, NewerData) as error:
+        if refuse_newer and isinstance(error, NewerData):
+            raise
+        return None
+    is_user = re.fullmatch(re.escape(names.tenant_of(log)) + "/u/[0-9a-f]{32}", cursor.scope)
+    return cursor if is_user or cursor.scope == log else None
+
+
+def save(service: Service, log: str, cursor: Cursor) -> None:
+    service.store.put(partition_of(log), _KEY, codec.pack(_dump(cursor)))
+
+
+def remove(service: Service, log: str) -> None:
+    service.store.delete(partition_of(log), [_KEY])
+
+
+def _dump(cursor: Cursor) -> codec.Json:
+    progress = cursor.extraction
+    row = {
+        "life": [cursor.life.epoch, cursor.life.created_at],
+        "scope": cursor.scope,
+        "removals": cursor.removals,
+        "scrubbed_at": cursor.scrubbed_at,
+        "indexed": cursor.indexed,
+        "extraction": {
+            "through": progress.through,
+            "compacted": progress.compacted,
+            "characters": progress.characters,
+            "failures": progress.failures,
+            "retry_at": progress.retry_at,
+            "last_error": progress.last_error,
+            "tokens": progress.tokens,
+        },
+    }
+    return {"cursor": row} | ({"build": cursor.build} if cursor.build else {})
+
+
+def _load(stored: codec.Json) -> Cursor:
+    row = stored["cursor"]
+    (epoch, created_at), progress = row["life"], row["extraction"]
+    return Cursor(
+        life=Life(epoch=int(epoch), created_at=float(created_at)),
+        scope=str(row["scope"]),
+        removals=int(row["removals"]),
+        scrubbed_at=float(row["scrubbed_at"]),
+        indexed=int(row["indexed"]),
+        extraction=Progress(
+            through=int(progress["through"]),
+            compacted=int(progress["compacted"]),
+            characters=int(progress["characters"]),
+            failures=int(progress["failures"]),
+            retry_at=float(progress["retry_at"]),
+            last_error=str(error) if (error := progress["last_error"]) else None,
+            tokens=int(progress["tokens"]),
+        ),
+        build=str(stored.get("build", "")),
+    )
