@@ -165,6 +165,14 @@ def test_unreadable_memories_are_reported_and_left_as_they_are(target, harm, mod
         assert found(api, *MEMORIES["page"]) == pages
 
 
+def test_a_rewind_is_answered_despite_a_later_releases_cursor():
+    for api in each_damaged(DERIVED["cursor"], LATER["later version"]):
+        api.chat().ok("POST", "/rewind", {"to_seq": 1})
+        api.work()
+
+        assert_erased(api)
+
+
 def test_an_erase_keeps_what_a_later_release_added_to_other_memories():
     def add_field(page):
         return page | {"memories": [row | {"also": row["values"]} for row in page["memories"]]}

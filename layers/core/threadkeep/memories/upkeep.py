@@ -17,7 +17,7 @@ __all__ = ["Cursor", "Upkeep", "cursor_of", "progress_of"]
 
 def progress_of(chat: Conversation) -> Progress:
     # Erasing messages answers with the status, which must not fail then.
-    cursor = cursor_of(chat.service, chat.log, refuse_newer=not chat.head.removals)
+    cursor = cursor_of(chat.service, chat.log, refuse_newer=not chat.head.hidden)
     return cursor.extraction if cursor and cursor.life == Life.of(chat.head) else Progress()
 
 
