@@ -1,6 +1,7 @@
 """Embeddings from the OpenAI-compatible endpoint, or from a local model."""
 
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
 from weakref import WeakKeyDictionary
@@ -75,6 +76,9 @@ class Embedder:
         return _local_models[self]([text])
 
     def _load(self) -> _Encode:
+        # ONNX Runtime's telemetry starts a thread on import. A forked child, which lacks that
+        # thread, hangs or aborts when it exits.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         try:
             from threadkeep.llm.local import LocalModel
         except ImportError:
