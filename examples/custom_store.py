@@ -35,6 +35,10 @@ class DictStore:
             for key in keys:
                 self.rows.pop((partition, key), None)
 
+    def partition_roots(self):  # optional: with it, an export finds every tenant
+        with self.lock:
+            return {partition.partition("/")[0] for partition, _ in self.rows}
+
     def due(self, now, limit):
         with self.lock:
             wakes = [Wake(*place, at) for place, (_, at) in self.rows.items() if at is not None]

@@ -118,6 +118,15 @@ class StoreContract:
             store.delete(partition, ["a"])
             assert store.get(partition, "a") is None
 
+    def test_the_root_of_every_partition_is_listed(self, store: Store) -> None:
+        if not hasattr(store, "partition_roots"):
+            pytest.skip("Without partition_roots(), an export cannot find the store's tenants.")
+        assert store.partition_roots() == set()
+        partitions = [*_PLACES, "a-/b", "a0/b", "b/c/d", "CON/a", "~0f/a"]
+        for partition in partitions:
+            store.put(partition, "k", b"1")
+        assert store.partition_roots() == {name.partition("/")[0] for name in partitions}
+
     def test_a_scan_passes_pages_of_large_values(self, store: Store) -> None:
         rows = [Row(str(n), _json(random.Random(n).randbytes(125_000).hex())) for n in range(9)]
         for row in rows:

@@ -84,6 +84,16 @@ class Store(Protocol):
     def close(self) -> None: ...
 
 
+class ListableStore(Store, Protocol):
+    """A store whose tenants can be found, so that one export can hold them all."""
+
+    def partition_roots(self) -> set[str]:
+        """Return the first part, up to any `/`, of every partition that holds a row.
+
+        Roots that no longer hold one may be included. Only an export calls this, so it may be slow.
+        """
+
+
 class Archive(Protocol):
     """Blobs of any size in folders. Folders are named like partitions and blobs like keys.
 

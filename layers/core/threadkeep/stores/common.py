@@ -46,6 +46,18 @@ def paged(
             low = rows[-1].key + _BELOW_KEYS
 
 
+def roots_of(first_from: Callable[[str], str | None]) -> set[str]:
+    """The partitions' roots, given `first_from(low)`: the lowest partition that is `>= low`."""
+    roots: set[str] = set()
+    low = _BELOW_KEYS
+    while (partition := first_from(low)) is not None:
+        root, slash, _ = partition.partition("/")
+        roots.add(root)
+        # "0" follows "/", so one step passes all that is under the root.
+        low = root + ("0" if slash else _BELOW_KEYS)
+    return roots
+
+
 def make_folder(folder: Path) -> None:
     """Make the folder and its missing parents, durably and private to the user."""
     if not folder.is_dir():

@@ -150,6 +150,20 @@ class DynamoStore(ForkSafe):
         for first in range(0, len(waiting), _DELETES_PER_CALL):
             self._write_all(waiting[first : first + _DELETES_PER_CALL])
 
+    def partition_roots(self) -> set[str]:
+        """Reads the whole table, since DynamoDB has no other way to list its partitions."""
+        with translated(self._name):
+            pages = self._client.get_paginator("scan").paginate(
+                TableName=self._table, ProjectionExpression="p", ConsistentRead=True
+            )
+            names = (item["p"]["S"] for page in pages for item in page["Items"])
+            return {
+                partition.partition("/")[0]
+                for name in names
+                if name.startswith(self._prefix)
+                and "#" not in (partition := name.removeprefix(self._prefix))
+            }
+
     def due(self, now: float, limit: int) -> list[Wake]:
         wakes: list[Wake] = []
         for shard in range(_SHARDS):

@@ -81,6 +81,10 @@ class FileStore(ForkSafe):
             self._unlink([self._rows(partition).path(key) for key, _ in wakes])
             self._unlink([self._note(partition, key, at) for key, at in wakes if at is not None])
 
+    def partition_roots(self) -> set[str]:
+        with self._reading():
+            return {*Shelf(f"{self._base}rows").walk()}
+
     def due(self, now: float, limit: int) -> list[Wake]:
         wakes: list[Wake] = []
         with self._reading():

@@ -70,6 +70,10 @@ class MemoryStore(ForkSafe):
             if not held:
                 self._keys.pop(partition, None)
 
+    def partition_roots(self) -> set[str]:
+        with self._lock:
+            return {partition.partition("/")[0] for partition in self._keys}
+
     def due(self, now: float, limit: int) -> list[Wake]:
         with self._lock:
             first = self._schedule[:limit]

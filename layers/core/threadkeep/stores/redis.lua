@@ -63,6 +63,10 @@ if call == 'due' then
   return redis.call('ZRANGEBYSCORE', wakes, '-inf', ARGV[3], 'WITHSCORES', 'LIMIT', 0, ARGV[4])
 end
 
+if call == 'first_place' then
+  return redis.call('ZRANGEBYLEX', places, '[' .. place, '+', 'LIMIT', 0, 1)
+end
+
 local values, keys, blobs = keys_of(place)
 
 if call == 'insert' then

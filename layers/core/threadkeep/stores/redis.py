@@ -10,7 +10,7 @@ import redis
 
 from threadkeep.core.errors import ConfigurationError, Unavailable
 from threadkeep.core.ports import Row, Wake
-from threadkeep.stores.common import LAYOUT, check_layout, millis, paged
+from threadkeep.stores.common import LAYOUT, check_layout, millis, paged, roots_of
 
 
 class RedisStore:
@@ -67,6 +67,13 @@ class RedisStore:
 
     def delete(self, partition: str, keys: Sequence[str]) -> None:
         self._call("delete", partition, " ".join(keys))
+
+    def partition_roots(self) -> set[str]:
+        def first_from(low: str) -> str | None:
+            found = self._call("first_place", low)
+            return found[0].decode() if found else None
+
+        return roots_of(first_from)
 
     def due(self, now: float, limit: int) -> list[Wake]:
         reply = self._call("due", millis(now), limit)

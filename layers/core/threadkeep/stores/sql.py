@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from threadkeep.core.ports import Row, Wake
-from threadkeep.stores.common import millis, paged
+from threadkeep.stores.common import millis, paged, roots_of
 from threadkeep.stores.forking import ForkSafe
 
 _SCAN = "SELECT key, value FROM {rows} WHERE part = $1 AND key >= $2 AND key < $3 ORDER BY key"
@@ -28,6 +28,7 @@ _STATEMENTS = {
     "scan": _SCAN + " LIMIT $4",
     "scan_back": _SCAN + " DESC LIMIT $4",
     "delete": "DELETE FROM {rows} WHERE part = $1 AND key {among}",
+    "first_part": "SELECT part FROM {rows} WHERE part >= $1 ORDER BY part LIMIT 1",
     "due": "SELECT part, key, wake_at FROM {rows} WHERE wake_at <= $1 ORDER BY wake_at LIMIT $2",
     "settle": "UPDATE {rows} SET wake_at = NULL WHERE part = $1 AND key = $2 AND wake_at = $3",
     "write": """
@@ -98,6 +99,13 @@ class SqlStore(ForkSafe, ABC):
 
     def delete(self, partition: str, keys: Sequence[str]) -> None:
         self._run(self._sql["delete"], partition, json.dumps([*keys]))
+
+    def partition_roots(self) -> set[str]:
+        def first_from(low: str) -> str | None:
+            rows, _ = self._run(self._sql["first_part"], low)
+            return rows[0][0] if rows else None
+
+        return roots_of(first_from)
 
     def due(self, now: float, limit: int) -> list[Wake]:
         rows, _ = self._run(self._sql["due"], millis(now), limit)

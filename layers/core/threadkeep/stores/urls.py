@@ -59,6 +59,13 @@ def initialise(url: str) -> None:
         storage.close()
 
 
+def require_existing(url: str) -> None:
+    """Refuse a file or folder that is not there, which opening the URL would create."""
+    address = _parse(url)
+    if address.scheme in ("sqlite", "file") and not (path := _path(address)).exists():
+        raise ConfigurationError(f"There is no store at {path.absolute()}.")
+
+
 def _parse(url: str) -> _Address:
     match = re.fullmatch(r"([A-Za-z][\w+.-]*)://([^?]*)\??(.*)", url.strip())
     if not match:
@@ -107,24 +114,12 @@ def _open(address: _Address) -> Storage:
         case "sqlite":
             from threadkeep.stores.sqlite import SQLiteStore
 
-            if place == "/:memory:":
-                raise ConfigurationError("For a store that is not saved, use memory://")
-            if not re.fullmatch("/.*[^/]", place):
-                raise ConfigurationError(
-                    "Name a file: sqlite:///relative/chat.db or sqlite:////absolute/chat.db"
-                )
-            database = SQLiteStore(Path(unquote(place[1:])).expanduser(), prefix)
+            database = SQLiteStore(_path(address), prefix)
             return Storage(database, database)
         case "file":
             from threadkeep.stores.files import FileStore
 
-            if not re.match(r"/.|~|\.\.?(/|$)", place):
-                raise ConfigurationError(
-                    "Name a folder: file:///absolute, file://./relative or file://~/in-your-home"
-                )
-            # A home folder or a Windows drive follows the third slash.
-            folder = re.sub("^/(?=~|[A-Za-z]:)", "", unquote(place))
-            files = FileStore(Path(folder).expanduser(), prefix)
+            files = FileStore(_path(address), prefix)
             return Storage(files, files)
         case "postgresql" | "postgres":
             with _needs("postgres"):
@@ -138,6 +133,25 @@ def _open(address: _Address) -> Storage:
             return Storage(redis, redis)
         case _:
             return Storage(_table(address))
+
+
+def _path(address: _Address) -> Path:
+    """The file of a sqlite:// address, or the folder of a file:// one."""
+    place = address.place
+    if address.scheme == "sqlite":
+        if place == "/:memory:":
+            raise ConfigurationError("For a store that is not saved, use memory://")
+        if not re.fullmatch("/.*[^/]", place):
+            raise ConfigurationError(
+                "Name a file: sqlite:///relative/chat.db or sqlite:////absolute/chat.db"
+            )
+        return Path(unquote(place[1:])).expanduser()
+    if not re.match(r"/.|~|\.\.?(/|$)", place):
+        raise ConfigurationError(
+            "Name a folder: file:///absolute, file://./relative or file://~/in-your-home"
+        )
+    # A home folder or a Windows drive follows the third slash.
+    return Path(re.sub("^/(?=~|[A-Za-z]:)", "", unquote(place))).expanduser()
 
 
 def _table(address: _Address) -> "DynamoStore":
