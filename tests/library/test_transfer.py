@@ -269,3 +269,14 @@ def test_what_expired_since_the_export_stays_expired_but_its_facts_are_kept(sour
 
         assert list(memory.conversations()) == []
         assert [stored.text for stored in memory.memories("ada")] == ["A fact."]
+
+
+def test_the_applications_defaults_are_restored_as_defaults(memory):
+    with Memory("memory://", policy={"max_tokens": 700}) as source:
+        source.conversation("chat").append(user("Hi"))
+        lines = lines_of(source)
+
+    restore(memory, lines)
+
+    assert memory.conversation("chat").status().policy.max_tokens == 700
+    assert lines_of(memory) == lines

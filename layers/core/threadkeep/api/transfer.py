@@ -25,7 +25,7 @@ from threadkeep.core.policy import FormatName, Policy
 from threadkeep.core.reply import Reply
 from threadkeep.core.transcript import Summary
 from threadkeep.formats import FORMATS, check_message
-from threadkeep.service import restoring
+from threadkeep.service import erasure_tokens, restoring
 from threadkeep.service.journal import new_op
 from threadkeep.service.keys import Principal
 from threadkeep.service.service import Conversation, Service
@@ -66,6 +66,7 @@ class Progress(Request):
 class Ending(Request):
     metadata: dict[str, Any] = Field(default_factory=dict)
     policy: dict[str, Any] = Field(default_factory=dict, description="Its own fields only.")
+    default_policy: dict[str, Any] | None = Field(None, description="Fills what `policy` lacks.")
     system: inputs.System = None
     system_format: FormatName | None = None
     progress: Progress | None = None
@@ -100,6 +101,9 @@ class Restore(About):
         None, max_length=limits.MESSAGES_PER_APPEND, description="Default: numbered on, dated now."
     )
     end: Ending | None = Field(None, description="Completes the conversation.")
+    erasure_token: str | None = Field(
+        None, pattern=erasure_tokens.PATTERN, description="As for an append."
+    )
 
 
 class Restored(Reply):
@@ -144,8 +148,10 @@ def restore_conversation(service: Service, caller: Principal, request: Restore) 
         _entries(request, round(service.clock(), 3)),
         user_id=user_for(caller, request.user_id),
         policy=_policy(end.policy),
+        default_policy=_policy(end.default_policy or {}),
         metadata=inputs.metadata_of(end.metadata),
         system=inputs.system_entry(end.system, end.system_format or request.format),
+        erasure_token=request.erasure_token,
     )
     page = restoring.Page(
         addition,
@@ -187,6 +193,7 @@ def _ending(chat: Conversation) -> Ending:
     return Ending(
         metadata=head.metadata,
         policy=head.policy,
+        default_policy=head.default_policy or None,
         system=replaced and replaced.message["content"],
         system_format=replaced and replaced.format.name,
         progress=Progress(

@@ -3,8 +3,11 @@
 import io
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+import shutil
+import tempfile
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from typing import Any, cast
 
 from threadkeep.core import limits
 from threadkeep.core.errors import InvalidRequest
@@ -17,7 +20,19 @@ _NEXT = re.compile(r"\S")
 _decoder = json.JSONDecoder()
 
 
-def read(file: io.BufferedReader) -> Iterator[Item]:
+@contextmanager
+def rereadable(file: io.BufferedReader) -> Iterator[io.BufferedReader]:
+    """The file itself or, for a pipe, a temporary copy that only this user can read."""
+    if file.seekable():
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.seek(0)
+        yield cast(io.BufferedReader, copy)
+
+
+def read(file: io.BufferedReader) -> Generator[Item, None, None]:
     """JSON Lines is read a line at a time. A file that spreads a value over lines is read whole."""
     text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
     lines = (line.lstrip("\ufeff") for line in text)  # joined files have one at each seam

@@ -4,18 +4,20 @@ import io
 import json
 import os
 from collections import Counter
+from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from threadkeep.cli import files
 from threadkeep.cli.changing import finish_work
-from threadkeep.cli.options import Format, Json, Store, Tenant, open_memory
+from threadkeep.cli.options import Format, Json, Store, open_memory
 from threadkeep.cli.output import counted, note, print_json, progress, shown
-from threadkeep.core.errors import Conflict, InvalidRequest, NewerData, ThreadkeepError
+from threadkeep.core.errors import Conflict, InvalidRequest, NewerData, NotFound, ThreadkeepError
 
 if TYPE_CHECKING:
     from threadkeep.library.memory import Memory
+    from threadkeep.library.tenants import Tenant
 
 _MOST_FAULTS = 20
 
@@ -30,15 +32,44 @@ def export(
         typer.Option("--user", "--user-id", help="Only this user's conversations and memories."),
     ] = None,
     store: Store = None,
-    tenant: Tenant = None,
+    tenant: Annotated[
+        str | None,
+        typer.Option(
+            help='Only this tenant. Default: every tenant, or "default" with ID or --user.'
+        ),
+    ] = None,
 ) -> None:
-    """Write conversations to standard output, as JSON Lines that `import` restores."""
+    """Write conversations to standard output, as JSON Lines that `import` restores.
+
+    If anything is damaged, the rest is written and the exit status is 1. It is also 1 if there is
+    nothing to write.
+    """
+    from threadkeep.library.backend import is_address
+    from threadkeep.library.tenants import DEFAULT
+    from threadkeep.stores.urls import default_url, require_existing
+
+    if not (ids or is_address(url := store or default_url())):
+        require_existing(url)
+    label = {} if tenant in (None, DEFAULT.name) else {"tenant": tenant}
+    done, is_empty = 0, True
     with open_memory(store, tenant) as memory, progress("Messages exported:") as advance:
-        done = 0
         for line in memory.export(*ids or (), user_id=user):
             # ASCII, which survives every shell's redirection.
-            print(json.dumps(line, separators=(",", ":")))
+            print(json.dumps(label | line, separators=(",", ":")))
             advance(done := done + len(line.get("messages", ())))
+            is_empty = False
+        if is_empty:
+            raise NotFound(f"nothing to export: {_selection(memory, tenant, user)} has no data")
+
+
+def _selection(memory: "Memory", tenant: str | None, user: str | None) -> str:
+    if not memory.embedded:
+        place = "this key's tenant"
+    elif tenant is None and user is None:
+        place = "the store"
+    else:
+        place = f"tenant {tenant or 'default'!r}"
+    return place if user is None else f"user {user!r} of {place}"
 
 
 def import_file(
@@ -52,7 +83,13 @@ def import_file(
     format: Format = None,
     wait: Annotated[bool, typer.Option(help="Summarise and index before exiting.")] = True,
     store: Store = None,
-    tenant: Tenant = None,
+    tenant: Annotated[
+        str | None,
+        typer.Option(help='Import into this tenant. Default: each line\'s, or "default".'),
+    ] = None,
+    from_tenant: Annotated[
+        str | None, typer.Option(help="Import only this tenant's lines of the file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Store the conversations in a file. Safe to run again.
@@ -61,11 +98,18 @@ def import_file(
     array of messages. A bad line is named and left out, and the exit status is then 1.
     """
     reader = cast(io.BufferedReader, file)
-    size = os.fstat(reader.fileno()).st_size if reader.seekable() else None
-    with open_memory(store, tenant) as memory:
-        job = _Import(memory, id, {"user_id": user, "format": format})
+    with open_memory(store, tenant) as memory, ExitStack() as stack:
+        is_one_target = tenant is not None or not memory.embedded
+        if is_one_target or from_tenant is not None:
+            reader = stack.enter_context(files.rereadable(reader))
+            _check_tenants(reader, from_tenant)
+        size = os.fstat(reader.fileno()).st_size if reader.seekable() else None
+        defaults = {"user_id": user, "format": format}
+        job = _Import(memory, id, defaults, from_tenant, is_one_target=is_one_target)
         with progress("Importing", size) as advance:
-            for number, (place, line) in enumerate(files.read(reader), 1):
+            for number, (place, line) in enumerate(
+                stack.enter_context(closing(files.read(reader))), 1
+            ):
                 job.take(place, line)
                 if job.counts["failed"] == _MOST_FAULTS:
                     note(f"error: stopped at {place}, after {_MOST_FAULTS} bad lines")
@@ -82,34 +126,82 @@ def import_file(
     raise typer.Exit(1 if job.counts["failed"] else 0)
 
 
+def _check_tenants(reader: io.BufferedReader, chosen: str | None) -> None:
+    """Refuse, before anything is stored, a file whose tenants would be merged or all left out."""
+    start = reader.tell()
+    found: dict[str, Tenant] = {}
+    for _, line in files.read(reader):
+        with suppress(InvalidRequest):  # The import itself names a bad line.
+            if not isinstance(line, InvalidRequest):
+                tenant = _tenant_of(line)
+                found[tenant.slug] = tenant
+    reader.seek(start)
+    listed = ", ".join(repr(str(tenant)) for tenant in found.values()) or "none"
+    if chosen is None and len(found) > 1:
+        raise Conflict(
+            f"the file holds several tenants ({listed}), which this would merge: choose one with "
+            "--from-tenant, or import to a store's own URL without --tenant"
+        )
+    if chosen is not None and not any(tenant.is_called(chosen) for tenant in found.values()):
+        raise NotFound(f"the file has no tenant {chosen!r}; it has {listed}")
+
+
+def _tenant_of(line: dict[str, Any]) -> "Tenant":
+    from threadkeep.library.tenants import DEFAULT
+    from threadkeep.library.transfer import tenant_of
+
+    return tenant_of(line) or DEFAULT
+
+
 class _Import:
-    def __init__(self, memory: "Memory", id: str | None, defaults: dict[str, Any]) -> None:
+    """With `is_one_target`, lines go to the Memory's own tenant, whichever they came from."""
+
+    def __init__(
+        self,
+        memory: "Memory",
+        id: str | None,
+        defaults: dict[str, Any],
+        from_tenant: str | None,
+        *,
+        is_one_target: bool,
+    ) -> None:
         self._memory, self._id, self._defaults = memory, id, defaults
+        self._from_tenant, self._is_one_target = from_tenant, is_one_target
         kinds = ("conversations", "messages", "memories", "already_there", "failed")
         self.counts = Counter(dict.fromkeys(kinds, 0))
         self._last_id = ""
-        self._unfinished: dict[str, str] = {}
-        """The last place of each conversation whose end is still to come."""
-        self._refused = ""
+        self._unfinished: dict[tuple[str, str], str] = {}
+        """The last place of each conversation whose end is still to come, by tenant and id."""
+        self._refused: tuple[str, str] | None = None
         """The conversation whose further lines need no message of their own."""
 
     def take(self, place: str, line: dict[str, Any] | InvalidRequest) -> None:
-        if isinstance(line, InvalidRequest):
-            self._fail(place, line)
+        from threadkeep.library.transfer import without_tenant
+
+        try:
+            if isinstance(line, InvalidRequest):
+                raise line
+            tenant = _tenant_of(line)
+        except InvalidRequest as error:
+            self._fail(place, error)
             return
+        if self._from_tenant is not None and not tenant.is_called(self._from_tenant):
+            return
+        if self._is_one_target:
+            line = without_tenant(line)
         if "records" not in line:  # an export says all that there is to say
             line |= {name: v for name, v in self._defaults.items() if line.get(name) is None}
         if self._id is not None:
             line["id"] = self._id
-        id = str(line.get("id"))
-        if line.get("after") and id == self._refused:
+        key = tenant.slug, str(line.get("id"))
+        if line.get("after") and key == self._refused:
             return
-        self._unfinished.pop(id, None)
-        self._refused = ""
+        self._unfinished.pop(key, None)
+        self._refused = None
         try:
-            self._restore(place, line)
+            self._restore(place, key, line)
         except (InvalidRequest, Conflict, NewerData) as error:
-            self._refused = id
+            self._refused = key
             self._fail(place, error)
         except ThreadkeepError as error:
             raise type(error)(f"{place}: {error}", error.param) from None
@@ -117,7 +209,7 @@ class _Import:
     def end(self) -> None:
         if not (self.counts.total() or self._unfinished):
             note("The file holds no conversations.")
-        for id, place in self._unfinished.items():
+        for (_, id), place in self._unfinished.items():
             self._fail(place, f"the file is cut short: it lacks the rest of {id!r}")
 
     def summary(self) -> str:
@@ -134,7 +226,7 @@ class _Import:
         }
         return text + "".join(words for kind, words in extras.items() if counts[kind]) + "."
 
-    def _restore(self, place: str, line: dict[str, Any]) -> None:
+    def _restore(self, place: str, key: tuple[str, str], line: dict[str, Any]) -> None:
         from threadkeep.api.transfer import Restored
         from threadkeep.library.transfer import is_continued
 
@@ -144,7 +236,7 @@ class _Import:
             return
         self.counts["messages"] += done.added
         if is_continued(line):
-            self._unfinished[done.id] = place
+            self._unfinished[key] = place
         elif done.changed:
             self.counts["conversations"] += 1
             self._last_id = done.id

@@ -29,6 +29,7 @@ from threadkeep.library.conversation import Conversation
 from threadkeep.library.embedded import Embedded
 from threadkeep.library.options import PolicyLike, Source, TurnOptions, layered
 from threadkeep.library.past import Load
+from threadkeep.library.tenants import Tenants
 from threadkeep.library.transfer import Line
 from threadkeep.library.turn import Turn
 from threadkeep.memories.rules import Kind
@@ -71,6 +72,7 @@ class Memory:
         self.policy, self.conversation_id = layered(None, policy), conversation_id
         self._defaults, self._plug_ins = settings.policy, given(counter=counter, window=window)
         self._backend: Backend
+        self._tenants: Tenants | None = None
         if isinstance(url, str) and is_address(url):
             from threadkeep.library.remote import Remote
 
@@ -90,6 +92,7 @@ class Memory:
             service = open_service(settings, storage=storage, optimistic=True, **self._plug_ins)
             make_worker = partial(build_worker, service, hook=on_evict, compactor=compactor)
             self._backend = Embedded(service, principal, make_worker, owns_store=storage is None)
+            self._tenants = Tenants(service, tenant)
             if worker:
                 self._backend.background.start()
         self._finalizer = weakref.finalize(self, _close_soon, self._backend)
@@ -193,15 +196,22 @@ class Memory:
         self.call(users.delete_user, {"user_id": user_id})
 
     def export(self, *conversation_ids: str, user_id: str | None = None) -> Iterator[Line]:
-        """The lines of an export file: these conversations, one user's data, or everything."""
-        return transfer.export(self, conversation_ids, user_id)
+        """The lines of an export file: these conversations, one user's data, or everything.
+
+        Everything is every tenant of the store, unless this Memory was given one or is at a
+        service. What is damaged is left out, and named by a DamagedData after the last line.
+        """
+        self._open()
+        return transfer.export(self.call, self._tenants, conversation_ids, user_id)
 
     def restore(self, line: Mapping[str, Any]) -> Restored | StoredMemory | None:
         """Store the next line of an export, or a plain `{"id", "messages"}`. Safe to repeat.
 
-        Raises Conflict if a different conversation has the id.
+        Raises Conflict if a different conversation has the id. A line that names a tenant goes to
+        that tenant, and raises Conflict if this Memory was given another or is at a service.
         """
-        return transfer.restore(self, line)
+        self._open()
+        return transfer.restore(self.call, self._tenants, line)
 
     def redrive(self) -> int:
         """Queue the background work whose wake-up was lost. Return how many jobs that was."""

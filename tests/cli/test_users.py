@@ -1,0 +1,30 @@
+"""A command that is given a user does not reach another user's conversation."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.library.talk import user
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["chat", "chat", "--model", "scripted"],
+        ["search", "gate", "--conversation", "chat"],
+        ["import", "in.jsonl"],
+        ["export"],
+    ],
+)
+def test_another_users_conversation_is_refused(model, either, memory, run, command):
+    said = user("The gate code is SECRET.")
+    memory.conversation("chat", user_id="ada").append(said)
+    Path("in.jsonl").write_text(json.dumps({"id": "chat", "messages": [said]}))
+
+    code, out, err = run(*command, "--user", "bob", typed="Hi\n")
+
+    assert (code, model.requests) == (1, [])
+    assert "SECRET" not in out + err
+    assert "Resuming" not in err
+    assert memory.conversation("chat").status().message_count == 1
