@@ -121,10 +121,10 @@ class Tools:
         hits: list[search.Hit] = []
         if conversation_id:
             self._owner_of(conversation_id)
-            hits = self._call(search.search, asked | {"conversation_id": conversation_id}).data
+            hits = self._call(search.search, asked | self._about(conversation_id)).data
         else:
             if self._current and self._is_apart(self._current):
-                hits = self._call(search.search, asked | {"conversation_id": self._current}).data
+                hits = self._call(search.search, asked | self._about(self._current)).data
             if self._user:
                 hits += self._call(search.search, asked | {"user_id": self._user}).data
                 noted = self._call(memories.list_memories, asked | {"user_id": self._user}).data
@@ -159,7 +159,7 @@ class Tools:
         self._owner_of(conversation_id)
         most = start + RESULT_CHARACTERS
         span = {"seq": seq, "start": start, "end": most if end is None else min(end, most)}
-        text = self._call(history.get_text, span | {"conversation_id": conversation_id})
+        text = self._call(history.get_text, span | self._about(conversation_id))
         return _QUOTED.format(_dump(text.model_dump()))
 
     def remember(
@@ -176,12 +176,16 @@ class Tools:
         fields = {"user_id": self._user, "memory_id": memory_id}
         return _dump({"forgotten": self._call(memories.delete_memory, fields).id})
 
+    def _about(self, conversation_id: str) -> Json:
+        about = {"conversation_id": conversation_id}
+        return about if self._user is None else about | {"user_id": self._user}
+
     def _owner_of(self, conversation_id: str) -> str | None:
         """Refuses a conversation outside the scope just as it does one that does not exist."""
         is_current = conversation_id == self._current
         if is_current or self._user:
-            with suppress(NotFound, Forbidden):
-                about = {"conversation_id": conversation_id}
+            with suppress(NotFound, Forbidden, Conflict):
+                about = self._about(conversation_id)
                 owner = self._call(conversations.get_conversation, about).user_id
                 if owner == self._user or (is_current and None in (owner, self._user)):
                     return owner

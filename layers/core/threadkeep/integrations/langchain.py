@@ -37,7 +37,7 @@ _MEDIA = ("image", "audio", "video", "file")
 
 class _State(AgentState[Any]):
     threadkeep_mark: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
-    """The conversation, the id of its last stored message, and the prompt's reserve."""
+    """The conversation, the id of its last stored message, the reserve and the erasure token."""
 
 
 class ThreadkeepMiddleware(AgentMiddleware[_State, Any, Any]):
@@ -80,6 +80,7 @@ class ThreadkeepMiddleware(AgentMiddleware[_State, Any, Any]):
         if reserved is not None:
             mirror.link.reserve(reserved)
         mirror.save(_turns(state["messages"]), finished=True)
+        mirror.link.erasure_token = None
         return mirror.update(reserved)
 
     async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
@@ -97,26 +98,31 @@ class ThreadkeepMiddleware(AgentMiddleware[_State, Any, Any]):
     def _mirror(self, state: Any) -> "_Mirror":
         run = get_config().get("configurable", {})
         conversation_id, user_id = run.get("thread_id"), run.get("user_id")
-        chat = self.memory.conversation(
+        link = Link(
+            self.memory,
             self._conversation_id if conversation_id is None else str(conversation_id),
+            "openai-chat",
             user_id=self._user_id if user_id is None else str(user_id),
             policy=self._policy,
-            format="openai-chat",
         )
-        if chat.id is None:
+        if link.chat.id is None:
             raise ConfigurationError(
                 'name the conversation: run with {"configurable": {"thread_id": …}}, or give '
                 "ThreadkeepMiddleware a conversation_id",
                 "conversation_id",
             )
         mark = state.get("threadkeep_mark", {})
-        return _Mirror(Link(chat), mark["message"] if mark.get("id") == chat.id else None)
+        if mark.get("id") != link.chat.id:
+            return _Mirror(link, None)
+        if state["messages"] and state["messages"][-1].type != "human":  # The same run goes on.
+            link.erasure_token = mark.get("erasure_token")
+        return _Mirror(link, mark["message"])
 
 
 class _Mirror(Mirror[lc.BaseMessage]):
     def update(self, reserved: int | None) -> dict[str, Any]:
         mark = {"id": self.link.chat.id, "message": self.mark, "reserved": reserved}
-        return {"threadkeep_mark": mark}
+        return {"threadkeep_mark": mark | {"erasure_token": self.link.erasure_token}}
 
     def key(self, item: lc.BaseMessage) -> str:
         item.id = item.id or str(uuid4())  # as the graph does, when it takes the message in

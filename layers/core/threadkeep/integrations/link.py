@@ -3,17 +3,21 @@
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Any
 
 from threadkeep import plain
+from threadkeep.api.transfer import restore_conversation
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import Conflict
-from threadkeep.core.policy import Policy
+from threadkeep.core.policy import FormatName, Policy
 from threadkeep.formats.objects import as_messages
 from threadkeep.library.aio import AsyncMemory
-from threadkeep.library.conversation import Conversation
+from threadkeep.library.backend import given
 from threadkeep.library.memory import Memory
+from threadkeep.library.options import PolicyLike, layered
 
 MemoryLike = Memory | AsyncMemory | str | None
 """A memory, or the URL of a store or service. None is THREADKEEP_STORE or the default store."""
@@ -44,15 +48,44 @@ class Link:
     """A conversation whose system prompt stays with the framework.
 
     The prompt is never stored. Its size is reserved in the policy, so that it counts toward the
-    budget and compaction starts in time.
+    budget and compaction starts in time. The reserve is sent as a default, so that it leaves a
+    conversation's own alone, unless the adapter's `policy` sets one.
+
+    `defaults` are the adapter's own, which give way to those of the Memory.
     """
 
-    def __init__(self, chat: Conversation) -> None:
-        self.chat, self._asked = chat, chat.policy or Policy()
+    def __init__(
+        self,
+        memory: Memory,
+        conversation_id: str | None,
+        format: FormatName,
+        *,
+        user_id: str | None,
+        policy: PolicyLike | None,
+        agent: str | None = None,
+        defaults: Policy | None = None,
+    ) -> None:
+        # A copy shares the store and has defaults of its own. The original keeps the store open.
+        self._original, self.memory = memory, copy(memory)
+        own, defaults = layered(None, policy), layered(defaults, memory.policy)
+        self._asked = layered(defaults, own) or Policy()
+        self._owns_reserve = own is not None and "reserve_tokens" in own.model_fields_set
+        self._reserved = 0
+        self.erasure_token: str | None = None
+        """From the run's first context. With it, a run cannot bring back what was erased since."""
         # Until the prompt is known, the stored reserve is the better guess.
-        chat.policy = Policy(
-            **self._asked.model_dump(exclude_unset=True, exclude={"reserve_tokens"})
+        self.memory.policy = _without_reserve(defaults)
+        self.chat = self.memory.conversation(
+            conversation_id,
+            user_id=user_id,
+            policy=_without_reserve(own),
+            format=format,
+            agent=agent,
         )
+
+    @property
+    def asks_for_reserve(self) -> bool:
+        return self._asked.reserve_tokens > 0
 
     def make_room(self, prompt: str) -> int:
         """Reserve the prompt's tokens with those that the caller asked for, and return the sum."""
@@ -61,24 +94,54 @@ class Link:
         return self.reserve(self._asked.reserve_tokens + tokens + -tokens % _PROMPT_STEP)
 
     def reserve(self, tokens: int) -> int:
-        self.chat.policy = self._asked.model_copy(update={"reserve_tokens": tokens})
+        self._reserved, reserve = tokens, {"reserve_tokens": tokens}
+        if self._owns_reserve:
+            self.chat.policy = layered(self.chat.policy, reserve)
+        else:
+            self.memory.policy = layered(self.memory.policy, reserve)
         return tokens
+
+    def create(self, metadata: dict[str, Any]) -> None:
+        """Create the conversation with no messages. One that exists keeps its metadata."""
+        chat = self.chat
+        # A conversation takes a default expiry only when it is created.
+        expiry = self._asked.model_dump(include={"ttl_seconds"}, exclude_unset=True)
+        fields = given(
+            conversation_id=chat.id,
+            messages=[],
+            format=chat.format,
+            user_id=chat.user_id,
+            end={"metadata": metadata, "policy": expiry},
+            erasure_token=self.erasure_token,
+        )
+        self.memory.call(restore_conversation, fields)
 
     def save(self, messages: Sequence[Message], key: str | None = None) -> None:
         """Append any number of messages. What was once saved under `key` is not saved again."""
         for number, batch in enumerate(_batches(as_messages(list(messages), "messages"))):
             try:
-                self.chat.append(batch, idempotency_key=key and f"{key}.{number}")
+                self.chat.append(
+                    batch,
+                    idempotency_key=key and f"{key}.{number}",
+                    erasure_token=self.erasure_token,
+                )
             except Conflict as error:
                 if error.param != "Idempotency-Key":
                     raise
 
     def context(self, unsaved: Sequence[Message] = ()) -> Context:
         """Its messages are in their envelopes again."""
-        context = self.chat.context(input=list(unsaved))
+        context = self.chat.context(input=list(unsaved), begin_turn=self.erasure_token is None)
+        self.erasure_token = self.erasure_token or context.erasure_token
+        if context.report.tokens.reserved < self._reserved:  # The conversation's own is too small.
+            context = self.chat.context(input=list(unsaved), reserve_tokens=self._reserved)
         for message, fields in zip(context.messages, context.envelopes, strict=False):
             message |= fields
         return context
+
+
+def _without_reserve(policy: Policy | None) -> Policy | None:
+    return policy and Policy(**policy.model_dump(exclude_unset=True, exclude={"reserve_tokens"}))
 
 
 def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:

@@ -33,12 +33,10 @@ class ThreadkeepSession:
         policy: PolicyLike | None = None,
     ) -> None:
         self.session_id, self.memory = session_id, memory_of(memory)
-        chat = self.memory.conversation(
-            session_id, user_id=user_id, policy=policy, format="openai-responses"
+        self._link = Link(
+            self.memory, session_id, "openai-responses", user_id=user_id, policy=policy
         )
-        reserves = chat.policy and chat.policy.reserve_tokens
-        self._link = Link(chat)
-        if reserves:  # with no run config, the instructions are never known
+        if self._link.asks_for_reserve:  # with no run config, the instructions are never known
             self._link.make_room("")
         self._known: list[object] | None = None
         """Outlines of the context that the run began with, and of what it has added."""
@@ -47,6 +45,7 @@ class ThreadkeepSession:
         """The context. With a limit, the newest items as stored: the SDK checks its writes so."""
         if limit is not None:
             return await asyncio.to_thread(self._newest, limit)
+        self._link.erasure_token = None  # A run begins here.
         context = await asyncio.to_thread(self._link.context)
         items, open_calls = context.messages, {call.id for call in context.report.open_calls}
         # The SDK drops a call that has no result.
@@ -56,6 +55,8 @@ class ThreadkeepSession:
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         messages = as_messages(items, "items")
         await await_session_mutation(asyncio.to_thread(self._link.save, messages))
+        if messages and messages[-1].get("role") == "assistant":  # The run is over.
+            self._link.erasure_token = None
         if self._known is not None:
             self._known += map(_outline, messages)
 
@@ -64,7 +65,7 @@ class ThreadkeepSession:
         return await await_session_mutation(asyncio.to_thread(self._pop))
 
     async def clear_session(self) -> None:
-        self._known = None
+        self._known = self._link.erasure_token = None
         await await_session_mutation(asyncio.to_thread(self._link.chat.clear))
 
     def run_config(self, config: RunConfig | None = None) -> RunConfig:

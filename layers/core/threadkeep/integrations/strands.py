@@ -6,10 +6,11 @@ from itertools import takewhile
 from typing import Any
 
 from threadkeep.core.entry import Message
-from threadkeep.core.errors import ConfigurationError, NewerData, NotFound
+from threadkeep.core.errors import ConfigurationError, Conflict, NewerData, NotFound
 from threadkeep.formats.objects import for_boto3
 from threadkeep.integrations import needs_extra
 from threadkeep.integrations.link import Link, MemoryLike, memory_of
+from threadkeep.integrations.strands_ids import STATE, Locator, Owner
 from threadkeep.library.options import PolicyLike
 
 with needs_extra("strands"):
@@ -20,13 +21,15 @@ with needs_extra("strands"):
     from strands.types.exceptions import SessionException
     from strands.types.session import SessionAgent
 
-_STATE = "strands"
 _STATE_VERSION = 1
 _LOOK_BACK = 100
 
 
 class ThreadkeepSessionManager(SessionManager[Agent]):
-    """The conversation's id is `session_id`, or `session_id:agent_id` for an agent with an id."""
+    """The conversation's id is `session_id`, or `session_id:agent_id` for an agent with an id.
+
+    If another session's agent already has that id, a hash is added to it.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,10 @@ class ThreadkeepSessionManager(SessionManager[Agent]):
             await asyncio.to_thread(self.append_message, event.message, event.agent)
 
         async def ended(event: hooks.AfterInvocationEvent) -> None:
-            await asyncio.to_thread(self.sync_agent, event.agent)
+            try:
+                await asyncio.to_thread(self.sync_agent, event.agent)
+            finally:
+                self._agents[event.agent.agent_id].end_run()
 
         registry.add_callback(hooks.AgentInitializedEvent, lambda e: self.initialize(e.agent))
         registry.add_callback(hooks.MessageAddedEvent, added)
@@ -61,14 +67,15 @@ class ThreadkeepSessionManager(SessionManager[Agent]):
             raise SessionException("The `agent_id` of an agent must be unique in a session.")
         if agent.model.stateful:
             raise ConfigurationError("a stateful model keeps its own history: turn that off")
-        suffix = "" if agent.agent_id == "default" else f":{agent.agent_id}"
-        chat = self.memory.conversation(
-            self.session_id + suffix,
+        owner = Owner(self.session_id, agent.agent_id)
+        link = Link(
+            self.memory,
+            owner.usual_id,
+            "bedrock-converse",
             user_id=self._user_id,
             policy=self._policy,
-            format="bedrock-converse",
         )
-        self._agents[agent.agent_id] = kept = _Kept(agent, Link(chat))
+        self._agents[agent.agent_id] = kept = _Kept(agent, link, Locator(link, owner))
         kept.restore()
         agent.add_middleware(InvokeModelStage.Input, kept.supply_context)
 
@@ -90,16 +97,17 @@ class ThreadkeepSessionManager(SessionManager[Agent]):
 class _Kept:
     """One agent and its conversation."""
 
-    def __init__(self, agent: Agent, link: Link) -> None:
-        self._agent, self._link = agent, link
+    def __init__(self, agent: Agent, link: Link, locator: Locator) -> None:
+        self._agent, self._link, self._locator = agent, link, locator
         self._unsaved: list[Any] = []
         self._newest: Any = None
         self._saved_state: Message | None = None
 
     def restore(self) -> None:
         agent = self._agent
+        self._locator.find()
         try:
-            state = self._link.chat.status().metadata.get(_STATE)
+            state = self._link.chat.status().metadata.get(STATE)
         except NotFound:
             self._unsaved = list(agent.messages)
         else:
@@ -112,6 +120,11 @@ class _Kept:
                 self._saved_state = self._state()
             agent.messages = _decoded(self._link.context().messages)
         self._newest = agent.messages[-1] if agent.messages else None
+        self.end_run()
+
+    def end_run(self) -> None:
+        """Let the next run begin afresh, also if the conversation is erased before it."""
+        self._link.erasure_token = None
 
     def take(self, message: Any) -> None:
         """Note a new message, or a longer version of the newest one."""
@@ -125,18 +138,25 @@ class _Kept:
         self._newest = message
 
     def save(self) -> None:
-        self._link.save(self._unsaved)
-        self._unsaved = []
         state, chat = self._state(), self._link.chat
-        if state != self._saved_state:
+        is_marked = self._locator.claim(state) if self._unsaved else self._locator.find()
+        try:
+            self._link.save(self._unsaved)
+        except Conflict as error:
+            if error.param == "erasure_token":  # The next run must not store the erased turn.
+                self._unsaved = []
+            raise
+        self._unsaved = []
+        if state != self._saved_state or not is_marked:
             with suppress(NotFound):  # before the first message, there is nothing to resume
-                chat.update(metadata=chat.status().metadata | {_STATE: state})
+                chat.update(metadata=chat.status().metadata | {STATE: state})
                 self._saved_state = state
 
     def replace(self, message: Any) -> None:
         if (index := _place_of(message, self._unsaved)) is not None:
             self._unsaved[index] = message
             return
+        self._locator.find()
         chat = self._link.chat
         stored = list(chat.messages(order="desc", limit=_LOOK_BACK))[::-1]
         if (index := _place_of(message, [record.message for record in stored])) is None:
@@ -156,6 +176,7 @@ class _Kept:
         prompt: Any = call.system_prompt or []
         prompt = [{"text": prompt}] if isinstance(prompt, str) else prompt
         self._link.make_room("\n".join(block.get("text", "") for block in prompt))
+        await asyncio.to_thread(self._locator.find)
         context = await asyncio.to_thread(self._link.context, unsaved)
         call = call.replace(messages=_decoded(context.messages))
         return call.replace(system_prompt=prompt + context.system) if context.system else call
@@ -171,7 +192,7 @@ class _Kept:
     def _state(self) -> Message:
         stored = SessionAgent.from_agent(self._agent).to_dict()
         kept = {name: stored[name] for name in ("agent_id", "state", "_internal_state")}
-        return {"v": _STATE_VERSION, **kept}
+        return {"v": _STATE_VERSION, "session_id": self._locator.owner.session_id, **kept}
 
 
 def _is_same(one: Any, other: Any) -> bool:

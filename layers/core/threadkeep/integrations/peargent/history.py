@@ -15,6 +15,8 @@ from threadkeep.library.options import PolicyLike, layered
 from threadkeep.llm.chat import Chat
 from threadkeep.llm.summariser import ModelSummariser
 
+_DEFAULTS = {"max_messages": HistoryConfig.max_context_messages, "strategy": HistoryConfig.strategy}
+
 
 class Summariser(Chat):
     """A Peargent model as a compactor: `Memory(url, compactor=Summariser(model))`."""
@@ -55,7 +57,8 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
         if isinstance(url, str) and not is_address(url):
             memory = Memory(url or None, compactor=self._summariser)
         self.memory = memory_of(memory)
-        super().__init__(ThreadStore(self.memory, user_id, layered(None, policy)))
+        self._policy = layered(None, policy)
+        super().__init__(ThreadStore(self.memory, user_id, self._policy))
         self.current_thread_id: str | None = thread_id or self.memory.conversation_id
 
     def configure(self, config: HistoryConfig) -> None:
@@ -123,4 +126,7 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
                 "strategy",
             )
         limits = {"max_messages": max_messages, "strategy": strategy}
-        self.store.policy = layered(self.store.policy, limits)
+        # Peargent passes its own defaults like any other values, and those must not overwrite.
+        chosen = {name: value for name, value in limits.items() if value != _DEFAULTS[name]}
+        self.store.policy = layered(self._policy, chosen)
+        self.store.defaults = layered(None, _DEFAULTS)

@@ -13,7 +13,6 @@ from peargent import Agent, HistoryConfig, Pool  # type: ignore[import-untyped]
 
 from threadkeep.core.entry import Message
 from threadkeep.core.tokens import count_text
-from threadkeep.integrations.link import Link
 from threadkeep.integrations.peargent import store
 from threadkeep.integrations.peargent.history import ThreadkeepHistory
 
@@ -24,7 +23,7 @@ class _Run:
     def __init__(self, agent: Agent) -> None:
         history: ThreadkeepHistory = agent.history
         self.memory = agent.temporary_memory
-        self._link = Link(history.store.chat(history.thread_for(agent), agent.name))
+        self._link = history.store.link(history.thread_for(agent), agent.name)
         self._saved = 0
         self._handed: list[Message] = []
         self._relay: _Relay | None = vars(agent).get("_threadkeep_relay")
@@ -73,7 +72,7 @@ class _Relay:
         return said if said and said["content"] == request else None
 
     def add_user_message(self, content: str) -> None:
-        chat = Link(self._history.store.chat(self._history.thread_for())).chat
+        chat = self._history.store.chat(self._history.thread_for())
         context = chat.append(store.write("user", content), context=True).context
         assert context
         # A router reads this list, which would otherwise grow, and be empty after a restart.

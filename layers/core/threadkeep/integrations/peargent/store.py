@@ -14,6 +14,7 @@ from threadkeep.core.errors import NotFound
 from threadkeep.core.policy import Policy
 from threadkeep.formats import format_named, shapes
 from threadkeep.integrations import envelope
+from threadkeep.integrations.link import Link
 from threadkeep.library.conversation import Conversation
 from threadkeep.library.memory import Memory
 
@@ -23,16 +24,25 @@ _FRAMEWORK = "peargent"
 class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
     def __init__(self, memory: Memory, user_id: str | None, policy: Policy | None) -> None:
         self.memory, self.user_id, self.policy = memory, user_id, policy
+        self.defaults: Policy | None = None
+
+    def link(self, thread_id: str, agent: str | None = None) -> Link:
+        return Link(
+            self.memory,
+            thread_id,
+            "openai-chat",
+            user_id=self.user_id,
+            policy=self.policy,
+            agent=agent,
+            defaults=self.defaults,
+        )
 
     def chat(self, thread_id: str, agent: str | None = None) -> Conversation:
-        return self.memory.conversation(
-            thread_id, user_id=self.user_id, policy=self.policy, format="openai-chat", agent=agent
-        )
+        return self.link(thread_id, agent).chat
 
     def create_thread(self, metadata: dict[str, Any] | None = None) -> str:
         thread_id = f"conv_{token_hex(12)}"
-        line: Message = {"id": thread_id, "messages": [], "user_id": self.user_id}
-        self.memory.restore(line | {"metadata": _as_json(metadata or {})})
+        self.link(thread_id).create(_as_json(metadata or {}))
         return thread_id
 
     def get_thread(self, thread_id: str) -> storage.Thread | None:

@@ -45,14 +45,12 @@ class ThreadkeepCapability(AbstractCapability[Any]):
         return self._conversation_id or self.memory.conversation_id
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
-        chat = self.memory.conversation(
-            ctx.conversation_id,
-            user_id=ctx.user_id or self._user_id,
-            policy=self._policy,
-            format="openai-chat",
+        user_id = self._user_id if ctx.user_id is None else ctx.user_id
+        link = Link(
+            self.memory, ctx.conversation_id, "openai-chat", user_id=user_id, policy=self._policy
         )
         capability = copy(self)
-        capability._mirror = PydanticMirror(Link(chat), None)
+        capability._mirror = PydanticMirror(link, None)
         return capability
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
