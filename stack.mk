@@ -1,18 +1,21 @@
 # The AWS stack. Included by the Makefile.
-TOOLS := $(CURDIR)/.venv-tools/bin
-# Tests run the built functions, so the tools need the Python of the Lambda runtime.
+# Tests run the built functions, so the tools need the Python of the Lambda runtime. A build alone
+# works with any, and .ci/stack sets both TOOLS_ variables to make one with the oldest.
 LAMBDA_PYTHON ?= python3.14
+TOOLS_PYTHON ?= $(LAMBDA_PYTHON)
+TOOLS_VENV ?= .venv-tools
+TOOLS := $(CURDIR)/$(TOOLS_VENV)/bin
 
 .PHONY: build test-stack lock-layer lock-tools
 
 # SAM gets settings of its own, so that it neither reports usage nor looks for a newer release.
-build: .venv-tools/installed
+build: $(TOOLS_VENV)/installed
 	$(TOOLS)/cfn-lint template.yaml
-	echo "{\"lastVersionCheck\": $$(date +%s)}" > .venv-tools/metadata.json
-	PATH="$(TOOLS):$$PATH" __SAM_CLI_APP_DIR=.venv-tools SAM_CLI_TELEMETRY=0 \
+	echo "{\"lastVersionCheck\": $$(date +%s)}" > $(TOOLS_VENV)/metadata.json
+	PATH="$(TOOLS):$$PATH" __SAM_CLI_APP_DIR=$(TOOLS_VENV) SAM_CLI_TELEMETRY=0 \
 		AWS_EC2_METADATA_DISABLED=true sam build
 
-test-stack: build .venv/dev.installed
+test-stack: build $(TOOLS_VENV)/installed .venv/dev.installed
 	$(BIN)/pytest -m stack $(ARGS)
 
 lock-layer: $(UV)
@@ -23,7 +26,7 @@ lock-layer: $(UV)
 lock-tools: $(UV)
 	$(COMPILE) $(ARGS) requirements/tools.in -o requirements/tools.txt
 
-.venv-tools/installed: requirements/tools.txt | $(UV)
-	$(UV) venv --quiet --clear --python $(LAMBDA_PYTHON) .venv-tools
+$(TOOLS_VENV)/installed: requirements/tools.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(TOOLS_PYTHON) $(TOOLS_VENV)
 	$(UV) pip install --quiet --python $(TOOLS)/python -r $<
 	touch $@

@@ -7,18 +7,27 @@ PLATFORMS := manylinux_2_34 manylinux_2_28 manylinux_2_17 manylinux2014
 SERVICES := dynamodb events s3 secretsmanager sqs ssm sts
 SITE := $(ARTIFACTS_DIR)/python
 
-build-CoreLayer:
+.PHONY: build-CoreLayer packages bytecode
+.NOTPARALLEL:
+
+build-CoreLayer: packages bytecode
+
+# pip compares a wheel's Requires-Python with the Python that runs pip, in spite of --python-version.
+# That check is safe to skip, because requirements.txt is locked for the runtime's Python.
+packages:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps \
 		--only-binary :all: --python-version $(RUNTIME) $(PLATFORMS:%=--platform %_x86_64) \
-		--target "$(SITE)" --requirement requirements.txt
+		--ignore-requires-python --target "$(SITE)" --requirement requirements.txt
 	cp -R threadkeep "$(SITE)"
 	rm -rf "$(SITE)/bin"
 	find "$(SITE)/botocore/data" -mindepth 1 -maxdepth 1 -type d $(SERVICES:%=! -name %) \
 		-exec rm -r {} +
 	find "$(SITE)/numpy" -name tests -prune -exec rm -r {} +
 	find "$(SITE)" -name __pycache__ -prune -exec rm -r {} +
+
 # Lambda cannot write bytecode, and zipping loses the times by which Python would check it.
+bytecode:
 	@if python$(RUNTIME) -c '' 2>/dev/null; then \
 		python$(RUNTIME) -m compileall -q -j 0 --invalidation-mode unchecked-hash \
 			-s "$(ARTIFACTS_DIR)" -p /opt "$(SITE)"; \
