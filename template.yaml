@@ -488,7 +488,8 @@ Resources:
       Principal: apigateway.amazonaws.com
       SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/*
 
-  # The background path: stream, dispatcher, queue, compactor.
+  # The background path: stream, dispatcher, eraser, compactor. Only a stack with a model sends its
+  # wake-ups through the eraser. Without one, nothing holds up the compactor, which erases too.
 
   StreamMapping:
     Type: AWS::Lambda::EventSourceMapping
@@ -518,7 +519,7 @@ Resources:
       Timeout: 60
       Environment:
         Variables:
-          THREADKEEP_QUEUE_URL: !Ref WorkQueue
+          THREADKEEP_QUEUE_URL: !If [HasModel, !Ref EraseQueue, !Ref WorkQueue]
 
   DispatcherRole:
     Type: AWS::IAM::Role
@@ -542,9 +543,72 @@ Resources:
               - Effect: Allow
                 Action: dynamodb:ListStreams
                 Resource: "*"
+              # Both queues, so that no send is refused while a deploy adds or removes the model.
               - Effect: Allow
                 Action: sqs:SendMessage
-                Resource: [!GetAtt WorkQueue.Arn, !GetAtt StreamDeadLetters.Arn]
+                Resource:
+                  - !GetAtt EraseQueue.Arn
+                  - !GetAtt WorkQueue.Arn
+                  - !GetAtt StreamDeadLetters.Arn
+
+  # It exists without a model too, so that removing the model loses no timer that waits here.
+  EraseQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 604800
+      VisibilityTimeout: 360
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt WorkDeadLetters.Arn
+        maxReceiveCount: 5
+
+  # With no MaximumConcurrency, Lambda can poll an idle queue with two pollers in place of five.
+  # That keeps the polling of both queues within the free requests of SQS.
+  EraseMapping:
+    Type: AWS::Lambda::EventSourceMapping
+    Properties:
+      EventSourceArn: !GetAtt EraseQueue.Arn
+      FunctionName: !Ref EraserFunction
+      BatchSize: 1
+
+  EraserFunction:
+    Type: AWS::Serverless::Function
+    Metadata: { BuildMethod: makefile, ContextPath: functions }
+    Properties:
+      CodeUri: functions/eraser
+      Role: !GetAtt EraserRole.Arn
+      MemorySize: 1024
+      Timeout: 300
+      Environment:
+        Variables:
+          THREADKEEP_QUEUE_URL: !Ref EraseQueue
+          THREADKEEP_NEXT_QUEUE_URL: !Ref WorkQueue
+
+  EraserRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns: [!Ref WriteLogs, !Ref UseConversations]
+      Policies:
+        - PolicyName: erase
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - sqs:DeleteMessage
+                  - sqs:GetQueueAttributes
+                  - sqs:ReceiveMessage
+                  - sqs:SendMessage
+                Resource: !GetAtt EraseQueue.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt WorkQueue.Arn
 
   # A standard queue, because FIFO has no delay for a single message.
   WorkQueue:
@@ -557,6 +621,7 @@ Resources:
         deadLetterTargetArn: !GetAtt WorkDeadLetters.Arn
         maxReceiveCount: 5
 
+  # For both queues. SQS sends each message back to the queue that it came from.
   WorkDeadLetters:
     Type: AWS::SQS::Queue
     Properties:
@@ -672,6 +737,21 @@ Resources:
       TreatMissingData: notBreaching
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
 
+  EraseQueueLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A wake-up has waited 30 minutes for the eraser, twice the longest delay.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{ Name: QueueName, Value: !GetAtt EraseQueue.QueueName }]
+      Statistic: Maximum
+      Period: 300
+      EvaluationPeriods: 1
+      Threshold: 1800
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
   StreamLagAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -709,6 +789,21 @@ Resources:
       Namespace: AWS/Lambda
       MetricName: Errors
       Dimensions: [{ Name: FunctionName, Value: !Ref DispatcherFunction }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      Threshold: 0
+      ComparisonOperator: GreaterThanThreshold
+      TreatMissingData: notBreaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], []]
+
+  EraserErrorsAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: The eraser has been failing for ten minutes.
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{ Name: FunctionName, Value: !Ref EraserFunction }]
       Statistic: Sum
       Period: 300
       EvaluationPeriods: 2
@@ -773,7 +868,8 @@ Resources:
             "${ApiErrorsAlarm.Arn}", "${SummaryFailuresAlarm.Arn}", "${CompactorErrorsAlarm.Arn}",
             "${QueueLagAlarm.Arn}", "${WorkDeadLettersAlarm.Arn}", "${DispatcherErrorsAlarm.Arn}",
             "${StreamLagAlarm.Arn}", "${StreamDeadLettersAlarm.Arn}",
-            "${ExtractionFailuresAlarm.Arn}"]}},
+            "${ExtractionFailuresAlarm.Arn}", "${EraserErrorsAlarm.Arn}",
+            "${EraseQueueLagAlarm.Arn}"]}},
           {"type": "metric", "width": 8, "properties": {
             "title": "Requests", "region": "${AWS::Region}", "stat": "Sum", "metrics": [
               ["AWS/ApiGateway", "Count", "ApiId", "${HttpApi}"],
@@ -798,6 +894,7 @@ Resources:
               ["threadkeep", "ModelTokens", "stack", "${AWS::StackName}"]]}},
           {"type": "metric", "width": 8, "properties": {
             "title": "Oldest wake-up", "region": "${AWS::Region}", "stat": "Maximum", "metrics": [
+              ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${EraseQueue.QueueName}"],
               ["AWS/SQS", "ApproximateAgeOfOldestMessage", "QueueName", "${WorkQueue.QueueName}"]]}}
         ]}
 

@@ -1,4 +1,4 @@
-"""Moves wake-ups from the table's stream to the queue, so that no shard waits for a model."""
+"""Moves wake-ups from the table's stream to a queue, so that no shard waits for a model."""
 
 import os
 from typing import Any

@@ -5,16 +5,20 @@ import os
 import re
 import socket
 import subprocess
+from importlib.metadata import distributions
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from tests.aws.conversation import Chat
-from tests.support.template import ROOT
+from tests.guarantees.media import holding
+from tests.support.template import ROOT, template
 from threadkeep.api import OPERATIONS
 
 pytestmark = pytest.mark.stack
 BUILD = ROOT / ".aws-sam" / "build"
 LAYER = BUILD / "CoreLayer" / "python"
+TOOLS = ROOT / ".venv-tools" / "bin"
 EVENTS = sorted(path.stem for path in (ROOT / "events").iterdir())
 
 INVOKE = """
@@ -36,7 +40,7 @@ for name in "api aws core formats mcp memories search service worker".split():
 def run(script, function, variables=None, stdin=""):
     """Run on the runtime's Python, with no site-packages and no writing of bytecode."""
     path = [str(BUILD / function), str(LAYER)]
-    python = [ROOT / ".venv-tools" / "bin" / "python", "-I", "-S", "-B"]
+    python = [TOOLS / "python", "-I", "-S", "-B"]
     return subprocess.check_output(
         [*python, "-c", f"import sys; sys.path[:0] = {path}\n{script}"],
         env=os.environ | (variables or {}),
@@ -157,6 +161,21 @@ def test_the_dispatcher_queues_a_wake_up_without_loading_the_service(stack, name
     assert modules.isdisjoint({"threadkeep.service", "pydantic"})
 
 
+@events_of("eraser")
+def test_the_eraser_erases_and_passes_the_wake_up_on(deploy_stack, model, name):
+    stack = deploy_stack(model_url=model.url, EmbeddingModel="embedder")
+    chat = Chat(stack, "demo")
+    chat.append(10, user_id="ada")
+    stack.pump()
+    chat.call("DELETE")
+    assert holding(stack.url, "parcel")
+
+    _, modules = invoke(stack, name)
+    assert holding(stack.url, "parcel") == []
+    assert stack.sqs.receive_message(QueueUrl=stack.values["WorkQueue"])["Messages"]
+    assert "openai" not in modules
+
+
 @events_of("compactor")
 def test_the_compactor_summarises_and_announces(deploy_stack, model, name):
     stack = deploy_stack(model_url=model.url, EvictionBus="default")
@@ -175,7 +194,27 @@ def test_the_layer_leaves_room_under_lambdas_limit():
     assert sum(path.stat().st_size for path in LAYER.rglob("*")) < 0.8 * 250 * 2**20
 
 
-def test_the_layer_has_bytecode_that_needs_no_file_times():
-    [compiled] = LAYER.glob("threadkeep/__pycache__/wiring.*.pyc")
+def test_the_layer_is_for_the_runtimes_python_whichever_built_it():
+    runtime = template()["Globals"]["Function"]["Runtime"].removeprefix("python")
+    tag = f"cpython-{runtime.replace('.', '')}"
+    assert run("print(sys.implementation.cache_tag)", "ApiFunction").strip() == tag
+    assert set(re.findall(r"cpython-\d+", " ".join(p.name for p in LAYER.rglob("*")))) == {tag}
+
+    needs = {
+        d.name: d.metadata.get("Requires-Python", "") for d in distributions(path=[str(LAYER)])
+    }
+    assert "numpy" in needs
+    assert [name for name, versions in needs.items() if runtime not in SpecifierSet(versions)] == []
+
+
+def test_with_the_runtimes_python_the_layer_gets_bytecode_that_needs_no_file_times(tmp_path):
+    (tmp_path / "python").mkdir()
+    (tmp_path / "python" / "wiring.py").touch()
+    subprocess.run(
+        ["make", "-C", ROOT / "layers" / "core", "bytecode", f"ARTIFACTS_DIR={tmp_path}"],
+        env=os.environ | {"PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}"},
+        check=True,
+    )
+    [compiled] = tmp_path.rglob("*.pyc")
     assert compiled.name == "wiring.cpython-314.pyc"
     assert compiled.read_bytes()[4] == 0b01  # PEP 552: based on a hash, which is not checked

@@ -1,4 +1,4 @@
-"""The four functions together, under their own roles."""
+"""The functions together, under their own roles."""
 
 import gzip
 import json

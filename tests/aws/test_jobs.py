@@ -28,6 +28,7 @@ def test_a_job_waits_for_the_one_that_is_running_and_then_does_its_work(stack, m
     chat = Chat(stack)
     chat.append(10)
     stack.dispatch()
+    stack.erase()
     for _ in range(2):
         rival.release()
         assert rival.take(lambda: False)
@@ -65,7 +66,7 @@ def test_an_erase_does_not_wait_for_another_jobs_model(stack, rival):
     chat.call("DELETE")
     stack.dispatch()
     assert rival.take(lambda: False)
-    stack.compact()
+    stack.erase()
     assert b"left the depot" not in in_table(stack)
 
 
@@ -74,6 +75,7 @@ def test_a_throttled_model_is_retried_by_a_timer_and_not_by_sleeping_in_the_func
     chat.append(10)
     model.script.append(failure(429))
     stack.dispatch()
+    stack.erase()
     stack.compact()
     assert len(model.requests) == 1
     assert chat.status()["archived_through"] > 0

@@ -16,6 +16,7 @@ def row(partition):
 def attempts(stack, secret):
     table, blob = {"TableName": stack.table}, {"Bucket": stack.bucket, "Key": "t/c/blob"}
     queue = {"QueueUrl": stack.values["WorkQueue"]}
+    erasures = {"QueueUrl": stack.values["EraseQueue"]}
     event = {"EventBusName": "default", "Source": "s", "DetailType": "d", "Detail": "{}"}
     return {
         "read a key": ("dynamodb", "get_item", {**table, "Key": row("keys")}),
@@ -26,6 +27,8 @@ def attempts(stack, secret):
         "write a blob": ("s3", "put_object", {**blob, "Body": b""}),
         "send work": ("sqs", "send_message", {**queue, "MessageBody": "{}"}),
         "take work": ("sqs", "receive_message", queue),
+        "send erasures": ("sqs", "send_message", {**erasures, "MessageBody": "{}"}),
+        "take erasures": ("sqs", "receive_message", erasures),
         "read the secret": ("secretsmanager", "get_secret_value", {"SecretId": secret}),
         "publish": ("events", "put_events", {"Entries": [event]}),
     }
@@ -54,10 +57,16 @@ def test_each_function_has_its_own_rights_and_no_others(deploy_stack, secret):
     stack = deploy_stack(Model="m", ModelKeySecretArn=secret, EvictionBus="default")
     conversations = {"read a turn", "write a turn", "write a blob"}
     background = {"send work", "take work", "read the secret", "publish"}
+    sending = {"send work", "send erasures"}
 
     assert set(allowed(stack, "AuthorizerFunction", secret)) == {"read a key"}
     assert set(allowed(stack, "ApiFunction", secret)) == conversations
-    assert set(allowed(stack, "DispatcherFunction", secret)) == {"send work"}
+    assert set(allowed(stack, "DispatcherFunction", secret)) == sending
+    assert set(allowed(stack, "EraserFunction", secret)) == {
+        *conversations,
+        *sending,
+        "take erasures",
+    }
     assert set(allowed(stack, "CompactorFunction", secret)) == conversations | background
 
 

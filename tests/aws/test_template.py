@@ -3,6 +3,8 @@
 import json
 import re
 
+import pytest
+
 from tests.support.template import ROOT, properties, resources, template
 
 ALARMS = resources("AWS::CloudWatch::Alarm")
@@ -26,8 +28,15 @@ def test_nothing_keeps_a_second_copy_of_what_is_deleted():
     assert "OLD" not in properties("Table")["StreamSpecification"]["StreamViewType"]
 
 
-def test_a_message_stays_hidden_for_as_long_as_the_compactor_may_run():
-    assert properties("CompactorFunction")["Timeout"] < properties("WorkQueue")["VisibilityTimeout"]
+@pytest.mark.parametrize("name", ["EraseMapping", "QueueMapping"])
+def test_a_message_stays_hidden_while_its_function_may_run_and_both_have_alarms(name):
+    function = properties(name)["FunctionName"]["Ref"]
+    queue = properties(name)["EventSourceArn"]["Fn::GetAtt"][0]
+    assert properties(function)["Timeout"] < properties(queue)["VisibilityTimeout"]
+
+    watched = [(alarm["MetricName"], alarm["Dimensions"][0]["Value"]) for alarm in ALARMS.values()]
+    assert ("Errors", {"Ref": function}) in watched
+    assert ("ApproximateAgeOfOldestMessage", {"Fn::GetAtt": [queue, "QueueName"]}) in watched
 
 
 def test_the_manual_names_every_parameter_and_output():

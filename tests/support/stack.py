@@ -62,7 +62,7 @@ class Stack:
             "Archive.Arn": f"arn:aws:s3:::{self.bucket}",
             "FunctionLogs.Arn": f"arn:aws:logs:{REGION}:{ACCOUNT}:log-group:functions:*",
         }
-        for name in ("StreamDeadLetters", "WorkDeadLetters", "WorkQueue"):
+        for name in ("StreamDeadLetters", "WorkDeadLetters", "EraseQueue", "WorkQueue"):
             self._create_queue(name)
         self._environments = {
             name: self._variables(function) | self._credentials(function)
@@ -104,7 +104,7 @@ class Stack:
         taken = 0
         while True:
             self.dispatch()
-            if not (batch := self.compact()):
+            if not (batch := self.erase() + self.compact()):
                 return taken
             taken += batch
 
@@ -124,16 +124,26 @@ class Stack:
         """Let the stream's records age out unread."""
         list(self._new_records())
 
+    def erase(self):
+        """Give the eraser all that is due in its queue, and return how many messages that was."""
+        return sum(iter(lambda: self._poll("EraseMapping"), 0))
+
     def compact(self):
-        """Give the compactor one batch from the queue, and return its size."""
-        queue = self.values["WorkQueue"]
+        """Give the compactor one batch from its queue, and return its size."""
+        return self._poll("QueueMapping")
+
+    def _poll(self, name):
+        mapping = properties(name)
+        source = mapping["EventSourceArn"]["Fn::GetAtt"][0]
+        queue = self.values[source]
         messages = self.sqs.receive_message(
             QueueUrl=queue,
-            MaxNumberOfMessages=properties("QueueMapping")["BatchSize"],
+            MaxNumberOfMessages=mapping["BatchSize"],
             MessageSystemAttributeNames=["All"],
         ).get("Messages", [])
         if messages:
-            self.invoke("CompactorFunction", {"Records": [*map(self._queue_record, messages)]})
+            records = [self._queue_record(source, message) for message in messages]
+            self.invoke(mapping["FunctionName"]["Ref"], {"Records": records})
         for message in messages:
             self.sqs.delete_message(QueueUrl=queue, ReceiptHandle=message["ReceiptHandle"])
         return len(messages)
@@ -283,7 +293,7 @@ class Stack:
                     record["userIdentity"] = _TTL_IDENTITY
                 yield record | {"eventSourceARN": self.values["Table.StreamArn"]}
 
-    def _queue_record(self, message):
+    def _queue_record(self, source, message):
         return {
             "messageId": message["MessageId"],
             "receiptHandle": message["ReceiptHandle"],
@@ -292,7 +302,7 @@ class Stack:
             "messageAttributes": {},
             "md5OfBody": message["MD5OfBody"],
             "eventSource": "aws:sqs",
-            "eventSourceARN": self.values["WorkQueue.Arn"],
+            "eventSourceARN": self.values[f"{source}.Arn"],
             "awsRegion": REGION,
         }
 
