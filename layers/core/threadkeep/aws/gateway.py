@@ -41,9 +41,14 @@ def authorize(keys: Keys, tokens: "Tokens | None", event: dict[str, Any]) -> dic
 def _caller(keys: Keys, tokens: "Tokens | None", token: str) -> dict[str, Any]:
     if tokens and token.count(".") == 2:
         principal, expires_at = tokens.authenticate(token)
-        return principal._asdict() | {"expires_at": expires_at}
-    known = keys.authenticate(token)._asdict()
-    return {name: value for name, value in known.items() if value is not None}
+        return _context_of(principal) | {"expires_at": expires_at}
+    return _context_of(keys.authenticate(token))
+
+
+def _context_of(principal: Principal) -> dict[str, Any]:
+    """The fields that `principal_of` reads back."""
+    user = {} if principal.user is None else {"user": principal.user}
+    return {"tenant": principal.tenant, **user}
 
 
 def principal_of(event: dict[str, Any]) -> Principal | None:
