@@ -1,12 +1,11 @@
 """What one compactor does while a model is slow, or another compactor is waiting for it."""
 
-import time
-
 import pytest
 
 from tests.aws.conversation import Chat
 from tests.aws.test_handlers import in_table
 from tests.support.model import failure, markers_of
+from tests.support.waiting import until
 from threadkeep.core import names
 from threadkeep.settings import Settings
 from threadkeep.wiring import open_service
@@ -46,9 +45,13 @@ def test_a_job_waits_for_the_one_that_is_running_and_then_does_its_work(stack, m
 def test_a_job_keeps_others_out_for_as_long_as_its_model_takes(stack, model, rival):
     taken = []
 
+    def lease():
+        return [item for item in stack.items() if item["k"]["S"] == "lease"]
+
     def slow(request):
+        before = lease()
         stack.advance(50)
-        time.sleep(1)
+        until(lambda: lease() != before)
         taken.append(rival.take(lambda: False))
         return markers_of(request)
 

@@ -13,7 +13,6 @@ import httpx2
 from tests.support.api import KEY
 from tests.support.model import completion, markers_of
 from tests.support.waiting import PATIENCE_SECONDS
-from tests.support.waiting import until as until
 from threadkeep import Policy
 
 SUMMARIZE = Policy(strategy="summarize", max_tokens=1_000)

@@ -8,6 +8,7 @@ from tests.search.support import HOUR, say
 from tests.support.api import Api
 from tests.support.dump import RecordingStorage
 from tests.support.histories import assistant, step
+from tests.support.waiting import until
 from threadkeep.memories import rules
 from threadkeep.service.keys import Principal
 
@@ -213,10 +214,19 @@ def test_expiry_keeps_the_profile_and_facts(api):
 @pytest.mark.parametrize("store_url", ["redis"], indirect=True)
 @pytest.mark.parametrize("reused", [False, True])
 def test_expiry_is_the_same_where_the_store_drops_the_log_itself(store_url, reused):
-    api = Api(RecordingStorage(store_url), time.time)
-    remember_three_kinds(api, 2)
-    while any("/c/" in name for name in api.storage.rows()):
-        time.sleep(0.05)
+    # Redis's clock cannot be moved, so writes that miss the deadline start again with more time.
+    for seconds in (2, 10, 100):
+        api, began = Api(RecordingStorage(f"{store_url}{seconds}"), time.time), time.time()
+        try:
+            remember_three_kinds(api, seconds)
+        except AssertionError:
+            if time.time() < began + seconds:
+                raise
+        else:
+            if time.time() < began + seconds:
+                break
+        api.storage.close()
+    until(lambda: not any("/c/" in name for name in api.storage.rows()))
 
     if reused:
         say(api, "brief", "New words")

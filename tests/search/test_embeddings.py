@@ -4,6 +4,7 @@ from tests.search.support import HOUR, say, texts
 from tests.support.api import Api
 from tests.support.dump import RecordingStorage
 from tests.support.model import failure
+from tests.support.waiting import PATIENCE_SECONDS
 
 TOPICS = [("dog", "puppy"), ("car", "vehicle"), ("tea", "drink")]
 NOTES = ["My dog is old.", "The car is red.", "I like tea."]
@@ -28,6 +29,7 @@ class Embeddings:
 
 @pytest.fixture
 def endpoint(model, monkeypatch):
+    monkeypatch.setattr("threadkeep.search.finder._EMBEDDING_SECONDS", PATIENCE_SECONDS)
     monkeypatch.delenv("THREADKEEP_MODEL")
     monkeypatch.setenv("THREADKEEP_EMBEDDING_MODEL", "topics")
     return model.routes.setdefault("/v1/embeddings", Embeddings())
