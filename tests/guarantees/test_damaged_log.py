@@ -121,6 +121,7 @@ def test_a_log_with_no_readable_row_is_erased_on_every_store(make_api, durable_u
     api.chat(HURT).append([user(MARKER), LARGE], user_id="ada")
     api.chat(HURT).ok("POST", "/compact")
     api.work()
+    api.wait(3_600)  # By now its text is in the user's index too.
     damage_every_row(api.storage.store)
     api = api.another()
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from threadkeep.concurrency import no_fork
 from threadkeep.core.summarising import Compactor
 from threadkeep.llm.chat import Chat
 from threadkeep.service.eviction import Hook
@@ -32,12 +33,13 @@ def build_worker(
     service: Service, *, hook: Hook | None = None, compactor: Compactor | None = None
 ) -> "Worker":
     # Imported here so that the API function, which has no worker, starts without them.
-    from threadkeep.api.openai_ids import LedgerSweeper
-    from threadkeep.llm.summariser import ModelSummariser
-    from threadkeep.memories.upkeep import Upkeep
-    from threadkeep.worker.folding import Folder
-    from threadkeep.worker.followers import Evictions
-    from threadkeep.worker.worker import Worker
+    with no_fork():
+        from threadkeep.api.openai_ids import LedgerSweeper
+        from threadkeep.llm.summariser import ModelSummariser
+        from threadkeep.memories.upkeep import Upkeep
+        from threadkeep.worker.folding import Folder
+        from threadkeep.worker.followers import Evictions
+        from threadkeep.worker.worker import Worker
 
     model = service.settings.model
     folder = Folder(

@@ -10,6 +10,7 @@ from pydantic import Field
 from threadkeep import telemetry
 from threadkeep.api import inputs
 from threadkeep.api.operation import About, Id, IdempotencyKey, Request, Time, operation, time_of
+from threadkeep.concurrency import no_fork
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.errors import DamagedData
 from threadkeep.core.policy import Policy
@@ -62,7 +63,8 @@ class Compaction(Reply):
 def _extraction(chat: Conversation) -> tuple[int, str | None]:
     if chat.head.user_id is None or not chat.service.settings.model:
         return 0, None
-    from threadkeep.memories.upkeep import progress_of
+    with no_fork():
+        from threadkeep.memories.upkeep import progress_of
 
     progress = progress_of(chat)
     return progress.tokens, progress.last_error

@@ -8,6 +8,7 @@ from pydantic import Field
 from threadkeep.api.conversations import Status
 from threadkeep.api.history import AboutMessage
 from threadkeep.api.operation import About, Id, Seq, operation
+from threadkeep.concurrency import no_fork
 from threadkeep.core import changes
 from threadkeep.core.context import build_context
 from threadkeep.core.errors import InvalidRequest
@@ -60,8 +61,9 @@ def fork(service: Service, caller: Principal, request: Fork) -> Status:
 
     forked = service.read(caller, request.conversation_id, copy)
     if forked.head.user_id:
-        from threadkeep.memories.exclusions import exclude
-        from threadkeep.search.scopes import Life
+        with no_fork():
+            from threadkeep.memories.exclusions import exclude
+            from threadkeep.search.scopes import Life
 
         # Memories are extracted from a message once, in the conversation where it was said.
         exclude(service, forked.log, Life.of(forked.head), 1, forked.state.tally.last_seq)

@@ -43,7 +43,7 @@ class Hits(Reply):
 @operation("POST", "/v1/search")
 def search(service: Service, caller: Principal, request: Search) -> Hits:
     """Find messages, live or archived, best first. Turns next to a match score too."""
-    with no_fork():
+    with no_fork(), no_fork():
         from threadkeep.search.finder import Ask, Finder
 
     finder, user_id = service.part(Finder), user_for(caller, request.user_id)

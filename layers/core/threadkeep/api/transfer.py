@@ -17,6 +17,7 @@ from threadkeep.api.operation import (
     time_of,
     user_for,
 )
+from threadkeep.concurrency import no_fork
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, InvalidRequest
@@ -216,8 +217,9 @@ def _ending(chat: Conversation) -> Ending:
 
 
 def _extracted_through(chat: Conversation) -> int:
-    from threadkeep.memories.exclusions import excluded
-    from threadkeep.memories.upkeep import progress_of
+    with no_fork():
+        from threadkeep.memories.exclusions import excluded
+        from threadkeep.memories.upkeep import progress_of
 
     if chat.head.user_id is None:
         return 0
@@ -227,8 +229,9 @@ def _extracted_through(chat: Conversation) -> int:
 
 def _mark_extracted(chat: Conversation, through: int) -> None:
     """Reading them again would cost a model call, and bring back what the user had forgotten."""
-    from threadkeep.memories.upkeep import Cursor, Upkeep, cursor_of
-    from threadkeep.search.scopes import Life
+    with no_fork():
+        from threadkeep.memories.upkeep import Cursor, Upkeep, cursor_of
+        from threadkeep.search.scopes import Life
 
     life = Life.of(chat.head)
     cursor = cursor_of(chat.service, chat.log) or Cursor(life, chat.log)

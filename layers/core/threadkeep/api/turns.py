@@ -9,6 +9,7 @@ from pydantic import Field
 from threadkeep.api import inputs
 from threadkeep.api.operation import About, Id, IdempotencyKey, Seq, Time, operation
 from threadkeep.api.search import Query
+from threadkeep.concurrency import no_fork
 from threadkeep.core import jsonvalue
 from threadkeep.core.context import Context, Recollection, build_context
 from threadkeep.core.entry import Entry
@@ -180,7 +181,8 @@ def _recalled(
 ) -> Sequence[Recollection]:
     if not (request.recall or request.profile):
         return ()
-    from threadkeep.memories.recall import recollections
+    with no_fork():
+        from threadkeep.memories.recall import recollections
 
     user_id = (chat.head.user_id if chat.exists else None) or caller.named_user
     budget = min(chat.policy.max_tokens, getattr(request, "max_tokens", chat.policy.max_tokens))

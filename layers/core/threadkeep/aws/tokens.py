@@ -3,12 +3,12 @@
 import hashlib
 import json
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 from urllib.request import urlopen
 
 import jwt
 
+from threadkeep.concurrency import cached_property
 from threadkeep.core import names
 from threadkeep.core.errors import ConfigurationError, Unauthorized, Unavailable
 from threadkeep.service.keys import Principal

@@ -1,13 +1,13 @@
 """What every adapter does with its conversation: save messages, and get a context."""
 
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
 
 from threadkeep import plain
 from threadkeep.api.transfer import restore_conversation
+from threadkeep.concurrency import Lock
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
@@ -28,7 +28,7 @@ _BATCH_BYTES = limits.REQUEST_BYTES // 2
 
 # Adapters are often made for one request, and the worker has to outlive them.
 _shared: dict[tuple[str | None, str | None], Memory] = {}
-_opening = threading.Lock()
+_opening = Lock()
 
 
 def memory_of(source: MemoryLike) -> Memory:

@@ -1,10 +1,10 @@
 """One turn: a context for each model call, and a save at the end if all went well."""
 
-import threading
 from types import TracebackType
 from typing import Any, Self
 
 from threadkeep.api.inputs import check_messages
+from threadkeep.concurrency import Lock
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
@@ -28,7 +28,7 @@ class Turn:
         self._size = 0
         self._in_doubt = 0
         """How many of the unsaved messages a failed commit may have stored."""
-        self._lock = threading.RLock()  # an awaited call that is cancelled runs on
+        self._lock = Lock()  # an awaited call that is cancelled runs on
         self._context: Context | None = None
         self._has_loaded = self._ended = False
         self._text = input if isinstance(input, str) and format is None else None

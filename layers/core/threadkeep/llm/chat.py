@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from threadkeep.concurrency import no_fork
 from threadkeep.core.summarising import InputTooLong, ModelFailure, Written
 
 if TYPE_CHECKING:
@@ -19,7 +20,8 @@ _TOO_LONG = ("context length", "context_length", "context window", "context size
 
 
 def default_client() -> "OpenAI":
-    from openai import OpenAI
+    with no_fork():
+        from openai import OpenAI
 
     return OpenAI()
 
@@ -35,7 +37,8 @@ class Chat:
     def complete(
         self, model: str, instructions: str, prompt: str, max_tokens: int, **options: Any
     ) -> Written:
-        import openai
+        with no_fork():
+            import openai
 
         try:
             client = self.client()

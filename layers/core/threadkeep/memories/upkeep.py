@@ -75,9 +75,11 @@ class Upkeep(Follower):
         self._scrub(chat.log, scope_of(chat.log, chat.head.user_id))
 
     def forget(self, chat: Conversation, remains: Remains) -> None:
-        self._scrub(chat.log, scope_of(chat.log, remains.user_id))
+        cursor, scope = cursor_of(self._service, chat.log), scope_of(chat.log, remains.user_id)
+        if cursor and remains.user_id is None:
+            scope = cursor.scope  # A damaged log may not have told whose it was.
+        self._scrub(chat.log, scope)
         exclusions.clear(self._service, chat.log, remains.epoch)
-        cursor = cursor_of(self._service, chat.log)
         if cursor is None or cursor.life.epoch == remains.epoch:
             cursors.remove(self._service, chat.log)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from threadkeep.concurrency import cached_property
 from threadkeep.core.errors import Unavailable
 from threadkeep.stores.aws_clients import connect, translated
 from threadkeep.stores.forking import ForkSafe

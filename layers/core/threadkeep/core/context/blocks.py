@@ -1,8 +1,8 @@
 """Groups as a context shows them, cached on their entries from turn to turn."""
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
 
+from threadkeep.concurrency import cached_property
 from threadkeep.core.context.groups import Group, awaits_more, group_at
 from threadkeep.core.context.render import UNLIMITED, Lens, Note, Trim, item_ids, render
 from threadkeep.core.entry import Entry
