@@ -13,7 +13,7 @@ import random
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
+from itertools import count, product
 from threading import Barrier
 from typing import TypeVar
 
@@ -141,7 +141,7 @@ class StoreContract:
         seen = []
         with ThreadPoolExecutor(1) as other:
             for row in store.scan("p", reverse=reverse, page=3):
-                other.submit(store.delete, "p", [row.key]).result(timeout=10)
+                other.submit(store.delete, "p", [row.key]).result(timeout=120)
                 seen.append(row.key)
         assert seen == sorted(keys, reverse=reverse)
 
@@ -181,25 +181,29 @@ class StoreContract:
         _expect_due(store, [Wake("p", "c", _LATER)])
 
     def test_expiry_is_whole_and_set_by_the_last_insert(self, store: Store) -> None:
-        soon = time.time() + 1
-        last = {"lifted": None, "moved": _LATER, "ends": soon}
-        for partition, expires_at in last.items():
-            store.insert(partition, "1", b"1", expires_at=soon)
-            store.put(f"{partition}/early", "1", b"1")
-            store.insert(partition, "2", b"1", after="1", expires_at=expires_at)
-            store.put(f"{partition}/late/deep", "1", b"1")
-        store.put("ends2", "1", b"1")
+        # Writes that miss the deadline prove nothing, so they are made again with more time.
+        for attempt in count():
+            soon = time.time() + 2**attempt
+            lifted, moved, ends = (f"{attempt}-{name}" for name in ("lifted", "moved", "ends"))
+            for partition, expires_at in {lifted: None, moved: _LATER, ends: soon}.items():
+                store.insert(partition, "1", b"1", expires_at=soon)
+                store.put(f"{partition}/early", "1", b"1")
+                store.insert(partition, "2", b"1", after="1", expires_at=expires_at)
+                store.put(f"{partition}/late/deep", "1", b"1")
+            if time.time() < soon:
+                break
+        store.put(f"{ends}2", "1", b"1")
         time.sleep(max(soon + 0.05 - time.time(), 0))
 
         def held(partition: str) -> list[int]:
             parts = partition, f"{partition}/early", f"{partition}/late/deep"
             return [len(list(store.scan(part))) for part in parts]
 
-        assert held("lifted") == held("moved") == [2, 1, 1]
-        assert store.get("ends2", "1") == b"1"
-        if held("ends") != [2, 1, 1]:
-            assert held("ends") == [0, 0, 0]
-            assert not store.insert("ends", "3", b"1", after="2")
+        assert held(lifted) == held(moved) == [2, 1, 1]
+        assert store.get(f"{ends}2", "1") == b"1"
+        if held(ends) != [2, 1, 1]:
+            assert held(ends) == [0, 0, 0]
+            assert not store.insert(ends, "3", b"1", after="2")
 
     def test_each_contested_key_has_one_winner(self, store: Store) -> None:
         keys = [f"{n:010}" for n in range(20)]

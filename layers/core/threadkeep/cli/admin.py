@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 
 keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 
-# The partition and key of a row which records that a key has been revoked. Without it, revoking
-# the last key would make the store look new, and `serve` would print a live key for it.
-_REVOKED_MARK = ("serve", "key-revoked")
-
 
 def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8787,
@@ -49,7 +45,7 @@ def serve(
         if not (key := os.environ.get("THREADKEEP_API_KEY", "").strip()):
             if service.keys.list():
                 lines.append("Accepting stored keys only. `threadkeep keys create` makes another.")
-            elif service.store.get(*_REVOKED_MARK) is not None:
+            elif service.keys.any_revoked():
                 lines.append("Every stored key is revoked. `threadkeep keys create` makes one.")
             else:
                 key = f"tk_{secrets.token_urlsafe(32)}"
@@ -101,11 +97,8 @@ def revoke(
     store: Store = None,
 ) -> None:
     """Revoke a key."""
-    from threadkeep.service import codec
-
     with _service(store) as service:
         service.keys.revoke(key)
-        service.store.put(*_REVOKED_MARK, codec.pack({}))
     print("Revoked.")
 
 

@@ -12,6 +12,7 @@ from threadkeep.core.ports import Store
 from threadkeep.service import codec
 
 _PARTITION = "keys"
+_REVOKED_MARK = ("serve", "key-revoked")
 _PREFIX = "tk_"
 _ID_CHARACTERS = 16
 
@@ -73,7 +74,12 @@ class Keys:
         key_id = _id(key_or_id) if key_or_id.startswith(_PREFIX) else names.slug(key_or_id)
         if self._store.get(_PARTITION, key_id) is None:
             raise NotFound("there is no such key", "key")
+        self._store.put(*_REVOKED_MARK, codec.pack({}))
         self._store.delete(_PARTITION, [key_id])
+
+    def any_revoked(self) -> bool:
+        """Whether a key was ever revoked. This tells a store with no keys left from a new one."""
+        return self._store.get(*_REVOKED_MARK) is not None
 
 
 def bearer_token(authorization: str) -> str:

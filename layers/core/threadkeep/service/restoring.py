@@ -168,6 +168,7 @@ def _finish(chat: Conversation, page: Page) -> Change:
     head = replace(
         _with_copies(chat, head, progress, addition.system),
         policy=addition.policy,
+        default_policy=addition.default_policy,
         revised=progress.revised,
         archived_through=max(head.archived_through, progress.archived_through),
         summary=progress.summary,
