@@ -12,8 +12,8 @@ from tests.support.gateway import request_event
 from threadkeep import Policy, Storage, SummaryRequest
 from threadkeep.core.ports import Wake
 from threadkeep.http.router import Router
-from threadkeep.service.keys import Principal
-from threadkeep.service.service import Service
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service
 from threadkeep.settings import Settings
 from threadkeep.stores.dynamodb import DynamoStore
 from threadkeep.stores.s3 import S3Archive

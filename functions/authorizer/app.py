@@ -9,7 +9,7 @@ from threadkeep.aws.starting import without_collecting
 with without_collecting():
     from threadkeep.aws.gateway import authorize, tokens_from_env
     from threadkeep.aws.observing import observed
-    from threadkeep.service.keys import Keys
+    from threadkeep.log.keys import Keys
     from threadkeep.stores import open_storage
 
     keys = Keys(open_storage(os.environ["THREADKEEP_STORE"]).store, time.time)

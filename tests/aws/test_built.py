@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from tests.aws.conversation import Chat
 from tests.guarantees.media import holding
 from tests.support.template import ROOT, template
-from threadkeep.api import OPERATIONS
+from threadkeep.operations import OPERATIONS
 
 pytestmark = pytest.mark.stack
 BUILD = ROOT / ".aws-sam" / "build"
@@ -158,7 +158,7 @@ def test_the_authorizer_names_a_tokens_user(deploy_stack, issuer):
 def test_the_dispatcher_queues_a_wake_up_without_loading_the_service(stack, name):
     _, modules = invoke(stack, name)
     assert stack.sqs.receive_message(QueueUrl=stack.values["WorkQueue"])["Messages"]
-    assert modules.isdisjoint({"threadkeep.service", "pydantic"})
+    assert modules.isdisjoint({"threadkeep.log", "pydantic"})
 
 
 @events_of("eraser")

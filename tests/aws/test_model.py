@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from threadkeep.aws.model import client_from_env
-from threadkeep.core.summarising import ModelFailure
+from threadkeep.core.compactor import ModelFailure
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.client.talk import user
 from tests.fixtures import dumps, tenants
-from tests.library.talk import user
 from tests.support.api import serving
 from threadkeep import Memory
-from threadkeep.service.keys import Keys
+from threadkeep.log.keys import Keys
 from threadkeep.stores import open_storage
 
 ALL = tenants.TALKING + tenants.REMEMBERING

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.library.talk import assistant, history, turns, user
+from tests.client.talk import assistant, history, turns, user
 from tests.support.model import failure
 from threadkeep import Memory, Unauthorized
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.library.talk import assistant, history, user
+from tests.client.talk import assistant, history, user
 from threadkeep import Memory
 
 HELLO = [user("Hé\u2028llo\x85"), assistant("Hi")]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.library.talk import user
+from tests.client.talk import user
 
 
 @pytest.mark.parametrize(

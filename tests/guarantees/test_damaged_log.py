@@ -10,7 +10,7 @@ from tests.guarantees.support import POLICY, user
 from tests.support.api import Api
 from tests.support.dump import RecordingStorage
 from threadkeep.core import names
-from threadkeep.service.journal import GRACE, LONGEST_STALL
+from threadkeep.log.journal import GRACE, LONGEST_STALL
 from threadkeep.stores import open_storage
 
 HURT, MARKER = "hürt", "HURT-TEXT"
@@ -97,7 +97,7 @@ def test_each_row_and_blob_in_turn(how, erase):
             assert {*(status["id"] for status in page["data"]), *page["damaged"]} == {HURT, "sound"}
         api.chat("sound").talk(1)
         api.ok("POST", "/v1/redrive")
-        api.service.ask_worker(LOG)
+        api.service.wake_worker(LOG)
         api.work()
 
         erase(api)

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from tests.support.api import Api
 from tests.support.calls import HELLO, TARGETS, Call, Owner, send, served, succeeded
-from threadkeep.api import OPERATIONS
 from threadkeep.core import names
 from threadkeep.http.router import ROUTES
-from threadkeep.service.keys import Principal
-from threadkeep.service.service import Conversation
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Snapshot
+from threadkeep.operations import OPERATIONS
 from threadkeep.stores import open_storage
 
 SECRET = "PRIVATE"
@@ -181,7 +181,7 @@ def test_another_users_token_reads_nothing_and_changes_nothing(deploy_stack, iss
 @pytest.mark.parametrize("check", ["conversation", "user"])
 def test_a_missing_check_would_be_caught(serve, monkeypatch, check):
     if check == "conversation":
-        monkeypatch.setattr(Conversation, "seen_by", lambda chat, caller: chat)
+        monkeypatch.setattr(Snapshot, "checked_for", lambda chat, caller: chat)
     else:
         monkeypatch.setattr(
             Principal, "naming", lambda caller, id: caller._replace(named_user=caller.user or id)

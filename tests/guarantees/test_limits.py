@@ -16,9 +16,9 @@ from tests.support.calls import HELLO, Owner, send, succeeded
 from tests.support.dump import RecordingStorage
 from tests.support.histories import user
 from tests.support.stack import LAMBDA_PAYLOAD_BYTES, Reply
-from threadkeep.api import OPERATIONS
-from threadkeep.api.operation import HEADERS
 from threadkeep.core import jsonvalue, limits
+from threadkeep.operations import OPERATIONS
+from threadkeep.operations.operation import HEADERS
 
 # The API function has 29 seconds and 1,024 MB.
 CPU_SECONDS, PEAK_BYTES = 15, 256 * limits.MB

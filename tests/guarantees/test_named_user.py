@@ -7,7 +7,7 @@ import pytest
 from tests.guarantees.support import history, user
 from tests.support.calls import TARGETS, Owner, send, served, succeeded
 from threadkeep import Conflict, Conversation, Memory
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 
 SECRET = "PRIVATE"
 ON_A_CONVERSATION = [name for name, target in TARGETS.items() if "conversation_id" in target.fields]

@@ -10,7 +10,7 @@ from tests.guarantees.media import contents
 from tests.guarantees.support import remembering, user
 from tests.support.api import Clock
 from threadkeep.core.errors import NewerData
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 
 STORED = [*story.OPENING[:-1], *story.BEDS, story.SPILLED]
 LAST_SEQ = len(STORED) + 1

@@ -4,9 +4,9 @@ from agents import Agent, RunConfig, Runner, RunState, function_tool, handoff
 from agents.extensions.handoff_filters import remove_all_tools
 from agents.memory import Session
 
+from tests.client.talk import call, result, user
 from tests.integrations.frameworks import sdk_agent
 from tests.integrations.support import POLICY, ask, both_ways, stock, turn
-from tests.library.talk import call, result, user
 from threadkeep import AsyncMemory
 from threadkeep.integrations.openai_agents import ThreadkeepSession
 

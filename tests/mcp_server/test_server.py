@@ -14,7 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.support.histories import user
 from threadkeep import Memory
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 
 JSON = {"content-type": "application/json", "accept": "application/json, text/event-stream"}
 SEARCH = {"name": "search_memory", "arguments": {"query": "locker"}}

@@ -9,8 +9,8 @@ from tests.support.api import Api
 from tests.support.dump import RecordingStorage
 from tests.support.histories import assistant, step
 from tests.support.waiting import until
+from threadkeep.log.keys import Principal
 from threadkeep.memories import rules
-from threadkeep.service.keys import Principal
 
 
 @pytest.fixture

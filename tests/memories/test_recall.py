@@ -5,7 +5,7 @@ import pytest
 from tests.memories.support import add
 from tests.search.support import say
 from tests.support.histories import step, user
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 
 
 def recalled(context):

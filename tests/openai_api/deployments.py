@@ -15,7 +15,7 @@ import pytest
 from tests.support.ports import reserved_port
 from tests.support.template import ROOT
 from tests.support.waiting import until
-from threadkeep.service.keys import Keys
+from threadkeep.log.keys import Keys
 from threadkeep.stores import open_storage
 
 POLICY = {"strategy": "summarize", "max_tokens": 700}

@@ -8,9 +8,9 @@ import pytest
 from tests.openai_api.support import add, assert_valid, create, ids, listed, said, texts
 from tests.support.api import Api
 from tests.support.dump import RecordingStorage
-from threadkeep.api.openai_ids import LedgerSweeper
-from threadkeep.service.service import Conversation
-from threadkeep.worker.folding import Folder
+from threadkeep.log.service import Snapshot
+from threadkeep.operations.openai.ids import LedgerSweeper
+from threadkeep.worker.summary_writer import SummaryWriter
 from threadkeep.worker.worker import Worker
 
 supplied_or_not = pytest.mark.parametrize("supplied", [True, False], ids=["supplied", "assigned"])
@@ -113,7 +113,7 @@ def test_an_id_means_nothing_in_another_conversation_or_in_a_namesake(api, suppl
 
 def test_the_sweeper_leaves_nothing_of_an_erased_conversations_ids_and_spares_its_namesakes():
     api = Api(RecordingStorage())
-    api.worker = Worker(api.service, Folder(None, default=False), [LedgerSweeper()])
+    api.worker = Worker(api.service, SummaryWriter(None, default=False), [LedgerSweeper()])
     create(api, numbered(2, True), id="chat").ok("DELETE")
     chat = create(api, numbered(2, True), id="chat")
 
@@ -137,14 +137,14 @@ def test_paging_through_ten_thousand_items_reads_each_a_few_times(
     for start in range(0, len(sent), 500):
         chat.append(sent[start : start + 500])
         api.work()
-    reads, entries = Counter(), Conversation.entries
+    reads, entries = Counter(), Snapshot.entries
 
     def counted(*arguments, **options):
         for entry in entries(*arguments, **options):
             reads[entry.seq] += 1
             yield entry
 
-    monkeypatch.setattr(Conversation, "entries", counted)
+    monkeypatch.setattr(Snapshot, "entries", counted)
     items, query = [], {"order": order}
     for number in range(500):
         # Now and then a page comes from a new process, which remembers nothing.

@@ -20,7 +20,7 @@ from tests.openai_api.support import (
 from tests.support import histories
 from tests.support.api import Api
 from tests.support.shared import judge
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 from threadkeep.stores import open_storage
 
 WHOLE = st.sampled_from(histories.FORMAT_NAMES).flatmap(

@@ -154,7 +154,7 @@ def test_unreadable_memories_are_reported_and_left_as_they_are(target, harm, mod
     model.default = completion('{"memories": []}')
     for api in each_damaged(MEMORIES[target], harm):
         pages = found(api, *MEMORIES["page"])
-        api.service.ask_worker(names.user_name("default", "ada"))
+        api.service.wake_worker(names.user_name("default", "ada"))
         api.wait(HOUR)
 
         for answer in api.send("GET", PATH), api.send("POST", PATH, {"kind": "fact", "text": "x"}):

@@ -10,7 +10,7 @@ from tests.search.support import HOUR, hits, say, texts
 from tests.support.api import Api
 from tests.support.histories import assistant, step, system, user
 from threadkeep.formats import FORMATS
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 from threadkeep.stores import open_storage
 
 OTHERS = ["The weather is mild.", "Lunch is at noon.", "Ordering 17 chairs.", "今天天气很好"]

@@ -16,9 +16,9 @@ from tests.support.api import Api, Clock
 from tests.support.dump import RecordingStorage
 from tests.support.histories import assistant, calls, results, user
 from threadkeep.core import limits, names
+from threadkeep.core.compactor import ModelFailure
 from threadkeep.core.errors import Unavailable
-from threadkeep.core.summarising import ModelFailure
-from threadkeep.service.journal import GRACE, LONGEST_STALL
+from threadkeep.log.journal import GRACE, LONGEST_STALL
 from threadkeep.stores import Storage
 
 IDS = ("a", "a", "a", "b")

@@ -7,8 +7,8 @@ import pytest
 
 from tests.simulation.run import simulate
 from threadkeep.core import changes, limits
-from threadkeep.service import journal
-from threadkeep.service.service import Service
+from threadkeep.log import journal
+from threadkeep.log.service import Service
 from threadkeep.worker import steps, sweep
 
 without = changes.without

@@ -13,7 +13,7 @@ import pytest
 
 from threadkeep.http import server
 from threadkeep.http.router import Router
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 from threadkeep.settings import Settings
 from threadkeep.stores import open_storage
 from threadkeep.wiring import build_worker, open_service

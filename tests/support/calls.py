@@ -16,9 +16,9 @@ import httpx2
 
 from tests.support.api import KEY, Api
 from tests.support.dump import RecordingStorage
-from threadkeep.api import OPERATIONS
-from threadkeep.api.operation import HEADERS
 from threadkeep.http import server
+from threadkeep.operations import OPERATIONS
+from threadkeep.operations.operation import HEADERS
 from threadkeep.tools import Tools, definition
 
 HELLO = {"role": "user", "content": "Hello."}

@@ -47,7 +47,7 @@ class Reply(NamedTuple):
 
 class Stack:
     def __init__(self, moto, aws, names, traveller, parameters):
-        from threadkeep.service.keys import Keys
+        from threadkeep.log.keys import Keys
         from threadkeep.stores.dynamodb import DynamoStore
 
         self._moto, self._aws, self._traveller = moto, aws, traveller

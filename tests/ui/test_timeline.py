@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests.support import shared
 from tests.support.api import Api
-from threadkeep.api import timeline
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
+from threadkeep.operations import timeline
 from threadkeep.stores import open_storage
 
 

@@ -58,40 +58,40 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from threadkeep.api.conversations import Status
-    from threadkeep.api.history import StoredMessage
-    from threadkeep.api.memories import StoredMemory
-    from threadkeep.api.search import Hit
-    from threadkeep.api.turns import Appended
+    from threadkeep.client.aio import AsyncConversation, AsyncMemory, AsyncTurn
+    from threadkeep.client.conversation import Conversation
+    from threadkeep.client.memory import Memory
+    from threadkeep.client.turn import Turn
+    from threadkeep.core.compactor import Compactor, SummaryRequest
     from threadkeep.core.context import Candidate, Context, TokenCounter, WindowPolicy
     from threadkeep.core.policy import Policy
     from threadkeep.core.ports import Archive, Store
-    from threadkeep.core.summarising import Compactor, SummaryRequest
     from threadkeep.formats.objects import for_boto3
-    from threadkeep.library.aio import AsyncConversation, AsyncMemory, AsyncTurn
-    from threadkeep.library.conversation import Conversation
-    from threadkeep.library.memory import Memory
-    from threadkeep.library.turn import Turn
-    from threadkeep.service.eviction import Eviction
+    from threadkeep.log.eviction import Eviction
+    from threadkeep.operations.conversations import Status
+    from threadkeep.operations.history import StoredMessage
+    from threadkeep.operations.memories import StoredMemory
+    from threadkeep.operations.search import Hit
+    from threadkeep.operations.turns import Appended
     from threadkeep.stores import Storage
 else:
     # Each loads when it is first used, so that importing one submodule stays quick.
     _HOMES = {
-        "api.conversations": ("Status",),
-        "api.history": ("StoredMessage",),
-        "api.turns": ("Appended",),
-        "api.search": ("Hit",),
-        "api.memories": ("StoredMemory",),
+        "operations.conversations": ("Status",),
+        "operations.history": ("StoredMessage",),
+        "operations.turns": ("Appended",),
+        "operations.search": ("Hit",),
+        "operations.memories": ("StoredMemory",),
         "core.context": ("Candidate", "Context", "TokenCounter", "WindowPolicy"),
         "core.policy": ("Policy",),
         "core.ports": ("Archive", "Store"),
-        "core.summarising": ("Compactor", "SummaryRequest"),
-        "library.aio": ("AsyncConversation", "AsyncMemory", "AsyncTurn"),
-        "library.conversation": ("Conversation",),
-        "library.memory": ("Memory",),
+        "core.compactor": ("Compactor", "SummaryRequest"),
+        "client.aio": ("AsyncConversation", "AsyncMemory", "AsyncTurn"),
+        "client.conversation": ("Conversation",),
+        "client.memory": ("Memory",),
         "formats.objects": ("for_boto3",),
-        "library.turn": ("Turn",),
-        "service.eviction": ("Eviction",),
+        "client.turn": ("Turn",),
+        "log.eviction": ("Eviction",),
         "stores": ("Storage",),
     }
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from threadkeep.core.errors import Unavailable
-from threadkeep.service.eviction import Eviction
+from threadkeep.log.eviction import Eviction
 from threadkeep.stores.aws_clients import connect, translated
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from threadkeep import telemetry
 from threadkeep.core.errors import Unauthorized
-from threadkeep.service.keys import Keys, Principal, bearer_token
+from threadkeep.log.keys import Keys, Principal, bearer_token
 
 if TYPE_CHECKING:
     from threadkeep.aws.tokens import Tokens

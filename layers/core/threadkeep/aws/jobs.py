@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from threadkeep.core import names
 from threadkeep.core.errors import Unavailable
 from threadkeep.core.ports import Wake
-from threadkeep.service import timers
+from threadkeep.log import timers
 from threadkeep.worker.lease import Lease
 from threadkeep.worker.worker import Worker
 
@@ -27,7 +27,7 @@ def run_alone(worker: Worker, wake: Wake, deadline: float) -> None:
             worker.run(wake, deadline)
     else:
         # Through the table: Lambda stops a message that has gone round the queue 16 times.
-        service.ask_worker(subject, delay=_WAIT_SECONDS)
+        service.wake_worker(subject, delay=_WAIT_SECONDS)
         timers.done(service.store, wake)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import TYPE_CHECKING
 
-from threadkeep.core.summarising import ModelFailure
+from threadkeep.core.compactor import ModelFailure
 from threadkeep.stores.aws_clients import connect
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import jwt
 from threadkeep.concurrency import cached_property
 from threadkeep.core import names
 from threadkeep.core.errors import ConfigurationError, Unauthorized, Unavailable
-from threadkeep.service.keys import Principal
+from threadkeep.log.keys import Principal
 
 # With a shared-secret algorithm, the issuer's public key would be enough to sign.
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]

@@ -17,7 +17,7 @@ from threadkeep.cli.output import print_list, print_table
 from threadkeep.core.errors import ConfigurationError
 
 if TYPE_CHECKING:
-    from threadkeep.service.service import Service
+    from threadkeep.log.service import Service
 
 keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=True)
 
@@ -103,7 +103,7 @@ def revoke(
 
 
 def _url(store: str | None) -> str:
-    from threadkeep.library.backend import is_address
+    from threadkeep.client.backend import is_address
     from threadkeep.stores import default_url
 
     if store and is_address(store):

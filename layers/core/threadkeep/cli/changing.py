@@ -9,7 +9,7 @@ from threadkeep.cli.output import counted, print_json, progress, shown
 from threadkeep.core.errors import NotFound
 
 if TYPE_CHECKING:
-    from threadkeep.library.memory import Memory
+    from threadkeep.client.memory import Memory
 
 
 def erase(

@@ -14,7 +14,7 @@ from threadkeep.core.errors import ConfigurationError, InvalidRequest, NotFound
 if TYPE_CHECKING:
     from openai import OpenAI
 
-    from threadkeep.library.turn import Turn
+    from threadkeep.client.turn import Turn
 
 
 def chat(

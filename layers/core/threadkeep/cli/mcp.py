@@ -26,7 +26,7 @@ def mcp(
 
     import asyncio
 
-    from threadkeep.library.memory import Memory
+    from threadkeep.client.memory import Memory
     from threadkeep.mcp.server import serve_stdio
     from threadkeep.tools import Tools
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from threadkeep.library.memory import Memory
+    from threadkeep.client.memory import Memory
 
 Store = Annotated[
     str | None,
@@ -28,6 +28,6 @@ Format = Annotated[
 
 def open_memory(store: str | None, tenant: str | None, *, worker: bool = False) -> "Memory":
     """Without a worker, a command starts none of the store's background work, nor pays for it."""
-    from threadkeep.library.memory import Memory
+    from threadkeep.client.memory import Memory
 
     return Memory(store or None, tenant=tenant, worker=worker)

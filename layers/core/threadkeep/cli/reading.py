@@ -18,8 +18,8 @@ from threadkeep.cli.output import (
 )
 
 if TYPE_CHECKING:
-    from threadkeep.api.conversations import Status
-    from threadkeep.api.history import StoredMessage
+    from threadkeep.operations.conversations import Status
+    from threadkeep.operations.history import StoredMessage
 
 User = Annotated[str | None, typer.Option("--user", "--user-id", help="Only this user's.")]
 
@@ -85,7 +85,7 @@ def context(
     as_json: Json = False,
 ) -> None:
     """Show what the model would be sent next."""
-    from threadkeep.library.backend import given
+    from threadkeep.client.backend import given
 
     view = given(strategy=strategy, max_tokens=max_tokens, max_messages=max_messages, format=format)
     with open_memory(store, tenant) as memory:

@@ -16,8 +16,8 @@ from threadkeep.cli.output import counted, note, print_json, progress, shown
 from threadkeep.core.errors import Conflict, InvalidRequest, NewerData, NotFound, ThreadkeepError
 
 if TYPE_CHECKING:
-    from threadkeep.library.memory import Memory
-    from threadkeep.library.tenants import Tenant
+    from threadkeep.client.memory import Memory
+    from threadkeep.client.tenants import Tenant
 
 _MOST_FAULTS = 20
 
@@ -44,8 +44,8 @@ def export(
     If anything is damaged, the rest is written and the exit status is 1. It is also 1 if there is
     nothing to write.
     """
-    from threadkeep.library.backend import is_address
-    from threadkeep.library.tenants import DEFAULT
+    from threadkeep.client.backend import is_address
+    from threadkeep.client.tenants import DEFAULT
     from threadkeep.stores.urls import default_url, require_existing
 
     if not (ids or is_address(url := store or default_url())):
@@ -147,8 +147,8 @@ def _check_tenants(reader: io.BufferedReader, chosen: str | None) -> None:
 
 
 def _tenant_of(line: dict[str, Any]) -> "Tenant":
-    from threadkeep.library.tenants import DEFAULT
-    from threadkeep.library.transfer import tenant_of
+    from threadkeep.client.tenants import DEFAULT
+    from threadkeep.client.transfer import tenant_of
 
     return tenant_of(line) or DEFAULT
 
@@ -176,7 +176,7 @@ class _Import:
         """The conversation whose further lines need no message of their own."""
 
     def take(self, place: str, line: dict[str, Any] | InvalidRequest) -> None:
-        from threadkeep.library.transfer import without_tenant
+        from threadkeep.client.transfer import without_tenant
 
         try:
             if isinstance(line, InvalidRequest):
@@ -227,8 +227,8 @@ class _Import:
         return text + "".join(words for kind, words in extras.items() if counts[kind]) + "."
 
     def _restore(self, place: str, key: tuple[str, str], line: dict[str, Any]) -> None:
-        from threadkeep.api.transfer import Restored
-        from threadkeep.library.transfer import is_continued
+        from threadkeep.client.transfer import is_continued
+        from threadkeep.operations.transfer import Restored
 
         done = self._memory.restore(line)
         if not isinstance(done, Restored):

@@ -7,8 +7,8 @@ from itertools import takewhile
 from threadkeep.core import jsonvalue, limits, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import TooLarge
-from threadkeep.core.head import ErasedKeys, Head, Pin, Remains, Summarising
-from threadkeep.core.state import Checkpoint, State, Tally
+from threadkeep.core.head import Cleanup, ErasedKeys, Head, Pin, SummaryStatus
+from threadkeep.core.state import Checkpoint, Counters, State
 from threadkeep.core.transcript import Summary
 
 
@@ -18,18 +18,18 @@ def tombstone(state: State, now: float) -> Checkpoint:
     Positions and generations carry on from the old one, so no work in flight fits onto it.
     """
     old = state.head
-    remains = old.remains
+    cleanups = old.cleanups
     if old.id is not None:
-        remains += (Remains(old.epoch, old.id, old.user_id, expired=not state.exists(now)),)
+        cleanups += (Cleanup(old.epoch, old.id, old.user_id, expired=not state.exists(now)),)
     head = Head(
         epoch=old.epoch,
         generation=old.generation + 1,
         scrub_below=state.position + 1 if state.position else 0,
-        remains=remains,
+        cleanups=cleanups,
         erasures=old.erasures,
         erased_keys=old.erased_keys,
     )
-    return state.checkpoint(head, Tally(checkpoint_ops=state.tally.checkpoint_ops))
+    return state.checkpoint(head, Counters(checkpoint_ops=state.counters.checkpoint_ops))
 
 
 def erased(state: State, now: float, receipt: tuple[str, str] | None = None) -> Checkpoint:
@@ -38,8 +38,8 @@ def erased(state: State, now: float, receipt: tuple[str, str] | None = None) -> 
     It remembers the keyed requests that it erases, and the erase's own `receipt`, so that a late
     retry of any of them can be recognised. If there are too many, the oldest are forgotten.
     """
-    head, tally = tombstone(state, now)
-    receipts = [(old.key, old.body) for old in state.tally.receipts] + (
+    head, counters = tombstone(state, now)
+    receipts = [(old.key, old.body) for old in state.counters.receipts] + (
         [receipt] if receipt else []
     )
     keys = [old for old in head.erased_keys if now < old.until]
@@ -47,7 +47,7 @@ def erased(state: State, now: float, receipt: tuple[str, str] | None = None) -> 
         keys.append(ErasedKeys(now + limits.RETRY_SECONDS, tuple(map(_fingerprint, receipts))))
     while sum(len(old.fingerprints) for old in keys) > limits.ERASED_KEYS:
         del keys[0]
-    return Checkpoint(replace(head, erasures=head.erasures + 1, erased_keys=tuple(keys)), tally)
+    return Checkpoint(replace(head, erasures=head.erasures + 1, erased_keys=tuple(keys)), counters)
 
 
 def was_erased(head: Head, now: float, receipt: tuple[str, str]) -> bool:
@@ -61,16 +61,16 @@ def _fingerprint(receipt: tuple[str, str]) -> str:
     return names.fingerprint("".join(receipt).encode())
 
 
-def forestalled(state: State, now: float, listed: Remains) -> Checkpoint:
+def forestalled(state: State, now: float, listed: Cleanup) -> Checkpoint:
     """A tombstone for a conversation that was listed and never written, or not yet."""
-    head, tally = erased(state, now)
+    head, counters = erased(state, now)
     epoch = max(head.epoch, listed.epoch)
-    return Checkpoint(replace(head, epoch=epoch, remains=(*head.remains, listed)), tally)
+    return Checkpoint(replace(head, epoch=epoch, cleanups=(*head.cleanups, listed)), counters)
 
 
 def opened(state: State, now: float, tenant: str, conversation_id: str, format: str) -> Checkpoint:
     """An empty conversation, in place of whatever had the id before."""
-    blank, tally = tombstone(state, now)
+    blank, counters = tombstone(state, now)
     head = replace(
         blank,
         epoch=blank.epoch + 1,
@@ -79,16 +79,18 @@ def opened(state: State, now: float, tenant: str, conversation_id: str, format: 
         format=format,
         created_at=now,
     )
-    return Checkpoint(head, tally._replace(appended_at=now))
+    return Checkpoint(head, counters._replace(appended_at=now))
 
 
-def with_prompt(head: Head, tally: Tally, entries: Sequence[Entry], system: Entry | None) -> Head:
+def with_prompt(
+    head: Head, counters: Counters, entries: Sequence[Entry], system: Entry | None
+) -> Head:
     """Take up the system messages that open the conversation, or a prompt that replaces them.
 
     Returns `head` itself when the prompt stays as it is.
     """
     prompt, opening = list(head.system), list(head.opening)
-    if tally.messages == len(opening):
+    if counters.messages == len(opening):
         for entry in takewhile(lambda entry: entry.role == "system", entries):
             opening.append(entry.seq)
             if all(entry.message != known.message for known in prompt):
@@ -98,7 +100,7 @@ def with_prompt(head: Head, tally: Tally, entries: Sequence[Entry], system: Entr
     if (tuple(prompt), tuple(opening)) == (head.system, head.opening):
         return head
     _check_size(prompt, limits.PROMPT_BYTES, "the system prompt", "system")
-    revised = head.revised or tally.messages > len(head.opening)
+    revised = head.revised or counters.messages > len(head.opening)
     return replace(head, system=tuple(prompt), opening=tuple(opening), revised=revised)
 
 
@@ -119,11 +121,11 @@ def without(head: Head, first: int, last: int, fallback: Summary) -> Head:
     def stays(entry: Entry) -> bool:
         return not first <= entry.seq <= last
 
-    summary, summarising = head.summary, head.summarising
+    summary, summary_status = head.summary, head.summary_status
     if summary.cut >= first:
         untouched = Summary(summary.text, summary.through, cut=summary.through)
         summary = untouched if summary.through < first else fallback
-        summarising = Summarising(tokens=summarising.tokens)
+        summary_status = SummaryStatus(tokens=summary_status.tokens)
     return replace(
         head,
         generation=head.generation + 1,
@@ -137,8 +139,8 @@ def without(head: Head, first: int, last: int, fallback: Summary) -> Head:
         ),
         request=head.request if head.request and stays(head.request) else None,
         summary=summary,
-        summarising=summarising,
-        fallbacks=tuple(old for old in head.fallbacks if old.cut < first),
+        summary_status=summary_status,
+        earlier_summaries=tuple(old for old in head.earlier_summaries if old.cut < first),
     )
 
 

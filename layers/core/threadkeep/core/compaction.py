@@ -15,7 +15,7 @@ from threadkeep.core.context.reader import Reader, Tail, limit_of
 from threadkeep.core.context.render import UNLIMITED
 from threadkeep.core.entry import Entry
 from threadkeep.core.parts import Part
-from threadkeep.core.policy import View
+from threadkeep.core.policy import ContextPolicy
 from threadkeep.core.tokens import TokenCounter, meter_for
 from threadkeep.core.transcript import Transcript
 
@@ -32,13 +32,19 @@ SMALL_TOKENS = 1_000
 _LEAST_STEP = 40  # Messages that a sliding window evicts at once.
 
 
-def is_due(transcript: Transcript, policy: View, counter: TokenCounter | None = None) -> bool:
+def is_due(
+    transcript: Transcript, policy: ContextPolicy, counter: TokenCounter | None = None
+) -> bool:
     """Say whether `plan_cut` would move the cut. Once its plan is applied, it would not."""
     return plan_cut(transcript, policy, counter) > _current_cut(transcript, policy)
 
 
 def plan_cut(
-    transcript: Transcript, policy: View, counter: TokenCounter | None = None, *, now: bool = False
+    transcript: Transcript,
+    policy: ContextPolicy,
+    counter: TokenCounter | None = None,
+    *,
+    now: bool = False,
 ) -> int:
     """Return the seq through which to archive and, if the policy summarises, to summarise.
 
@@ -60,7 +66,7 @@ def plan_cut(
 
 
 def summary_allowance(
-    transcript: Transcript, policy: View, counter: TokenCounter | None = None
+    transcript: Transcript, policy: ContextPolicy, counter: TokenCounter | None = None
 ) -> int:
     """Return the tokens that a summary should aim for."""
     return summary_allowance_for(_Planner(transcript, policy, counter, 0).room)
@@ -90,7 +96,7 @@ def group_of(seq: int, neighbours: Sequence[Entry]) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.seq)
 
 
-def _current_cut(transcript: Transcript, policy: View) -> int:
+def _current_cut(transcript: Transcript, policy: ContextPolicy) -> int:
     return transcript.summary.cut if policy.summarises else transcript.archived_through
 
 
@@ -114,7 +120,11 @@ def _boundary(tail: Tail, start: int) -> int:
 
 class _Planner:
     def __init__(
-        self, transcript: Transcript, policy: View, counter: TokenCounter | None, floor: int
+        self,
+        transcript: Transcript,
+        policy: ContextPolicy,
+        counter: TokenCounter | None,
+        floor: int,
     ) -> None:
         self.transcript, self.policy, self.floor = transcript, policy, floor
         self.reader = Reader(

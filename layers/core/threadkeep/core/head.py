@@ -17,7 +17,7 @@ class Node(NamedTuple):
     written_at_seq: int = 0
 
 
-class Fallback(NamedTuple):
+class EarlierSummary(NamedTuple):
     """A stored earlier summary, which knows nothing after `cut`."""
 
     cut: int
@@ -33,7 +33,7 @@ class Receipt(NamedTuple):
     last_seq: int
 
 
-class Remains(NamedTuple):
+class Cleanup(NamedTuple):
     """An erased or expired conversation that is still named elsewhere in the store."""
 
     epoch: int
@@ -57,7 +57,7 @@ class Pin:
 
 
 @dataclass(frozen=True)
-class Summarising:
+class SummaryStatus:
     """How the compactor's model is getting on."""
 
     owed: bool = False
@@ -81,7 +81,7 @@ class Head:
     """The lowest log position still needed."""
     scrub_below: int = 0
     """Rows below this position must lose their text now, not when they are old enough to go."""
-    remains: tuple[Remains, ...] = ()
+    cleanups: tuple[Cleanup, ...] = ()
     erasures: int = 0
     """Rises whenever a caller erases the conversation with this id. Expiry does not count."""
     erased_keys: tuple[ErasedKeys, ...] = ()
@@ -115,8 +115,8 @@ class Head:
     summary: Summary = field(default_factory=Summary)
     widened: bool = False
     """The policy has been given more room since the summary was cut."""
-    fallbacks: tuple[Fallback, ...] = ()
-    summarising: Summarising = field(default_factory=Summarising)
+    earlier_summaries: tuple[EarlierSummary, ...] = ()
+    summary_status: SummaryStatus = field(default_factory=SummaryStatus)
     compact_now: bool = False
 
     def removed_since(self, earlier: "Head") -> bool:

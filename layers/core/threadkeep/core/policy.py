@@ -10,7 +10,7 @@ FormatName = Literal["openai-chat", "openai-responses", "anthropic", "bedrock-co
 Tokenizer = Literal["openai", "anthropic", "gemini"]
 
 
-class View(BaseModel):
+class ContextPolicy(BaseModel):
     """The part of a policy that one request may override."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
@@ -42,13 +42,13 @@ class View(BaseModel):
         """The tokens that a context may use."""
         return self.max_tokens - self.reserve_tokens
 
-    def exceeds(self, other: "View") -> bool:
+    def exceeds(self, other: "ContextPolicy") -> bool:
         """Whether this has more room, in tokens or in messages."""
         more_messages = (self.max_messages or math.inf) > (other.max_messages or math.inf)
         return more_messages or self.budget > other.budget
 
 
-class Policy(View):
+class Policy(ContextPolicy):
     """Only the fields that are given take effect; the rest come from the level below.
 
     The levels are the operator's default, the conversation, and the request.

@@ -16,7 +16,7 @@ _CHECKPOINT_OPS = 16
 _SPARE_CHECKPOINTS = 64
 
 
-class Tally(NamedTuple):
+class Counters(NamedTuple):
     """What appends change. A checkpoint carries it, so that earlier records can go."""
 
     last_seq: int = 0
@@ -28,7 +28,7 @@ class Tally(NamedTuple):
 
 class Checkpoint(NamedTuple):
     head: Head
-    tally: Tally
+    counters: Counters
 
 
 class Record(NamedTuple):
@@ -43,7 +43,7 @@ class Record(NamedTuple):
     """The id of the request, on a record that wakes the worker."""
 
 
-class Span(NamedTuple):
+class LiveRecord(NamedTuple):
     """A record that still holds live messages."""
 
     position: int
@@ -55,26 +55,26 @@ class State(NamedTuple):
     position: int = 0
     at: float = 0.0
     head: Head = Head()
-    tally: Tally = Tally()
+    counters: Counters = Counters()
     live: tuple[Entry, ...] = ()
-    spans: tuple[Span, ...] = ()
+    live_records: tuple[LiveRecord, ...] = ()
     cause: str = ""
     """The request that last woke the worker, if its record is still live."""
 
     @property
     def expires_at(self) -> float | None:
         ttl: int | None = self.head.policy.get("ttl_seconds")
-        return None if ttl is None else self.tally.appended_at + ttl
+        return None if ttl is None else self.counters.appended_at + ttl
 
     @property
     def idle_at(self) -> float | None:
         """When the live messages, if there are any, leave the table for the archive."""
-        return self.tally.appended_at + limits.IDLE_SECONDS if self.spans else None
+        return self.counters.appended_at + limits.IDLE_SECONDS if self.live_records else None
 
     @property
     def is_crowded(self) -> bool:
         """Whether edits of the head, which no window counts, have piled up in the log."""
-        return self.position - self.head.floor - len(self.spans) > _SPARE_CHECKPOINTS
+        return self.position - self.head.floor - len(self.live_records) > _SPARE_CHECKPOINTS
 
     def exists(self, now: float) -> bool:
         deadline = self.expires_at
@@ -82,42 +82,46 @@ class State(NamedTuple):
 
     def includes(self, op: str) -> bool:
         """Whether this is a recent checkpoint or an append that is still live."""
-        return op in self.tally.checkpoint_ops or any(span.op == op for span in self.spans)
+        return op in self.counters.checkpoint_ops or any(
+            held.op == op for held in self.live_records
+        )
 
-    def checkpoint(self, head: Head, tally: Tally | None = None) -> Checkpoint:
+    def checkpoint(self, head: Head, counters: Counters | None = None) -> Checkpoint:
         """Make `head` ready to be the next record's, releasing the records it no longer needs."""
-        spans = self.spans if head.epoch == self.head.epoch and head.id else ()
-        needed = (span.position for span in spans if span.last_seq > head.archived_through)
+        live_records = self.live_records if head.epoch == self.head.epoch and head.id else ()
+        needed = (held.position for held in live_records if held.last_seq > head.archived_through)
         floor = next(needed, self.position + 1)
-        return Checkpoint(replace(head, floor=floor), self.tally if tally is None else tally)
+        return Checkpoint(
+            replace(head, floor=floor), self.counters if counters is None else counters
+        )
 
     def then(self, records: Iterable[Record]) -> "State":
         """The state after the records at the next positions."""
-        position, at, head, tally = self.position, self.at, self.head, self.tally
-        live, spans, cause = list(self.live), list(self.spans), self.cause
+        position, at, head, counters = self.position, self.at, self.head, self.counters
+        live, live_records, cause = list(self.live), list(self.live_records), self.cause
         for record in records:
             position, at, cause = position + 1, record.at, record.cause or cause
             if record.checkpoint:
-                head, tally = record.checkpoint
-                ops = (*tally.checkpoint_ops, record.op)[-_CHECKPOINT_OPS:]
-                tally = tally._replace(checkpoint_ops=ops)
-                spans = [span for span in spans if span.position >= head.floor]
+                head, counters = record.checkpoint
+                ops = (*counters.checkpoint_ops, record.op)[-_CHECKPOINT_OPS:]
+                counters = counters._replace(checkpoint_ops=ops)
+                live_records = [held for held in live_records if held.position >= head.floor]
                 live = [
                     entry
-                    for entry in (live if spans else ())
+                    for entry in (live if live_records else ())
                     if entry.seq > head.archived_through and not head.hides(entry.seq)
                 ]
             if record.entries:
                 live += record.entries
-                spans.append(Span(position, record.op, record.entries[-1].seq))
-                tally = _counted(tally, record)
-        return State(position, at, head, tally, tuple(live), tuple(spans), cause)
+                live_records.append(LiveRecord(position, record.op, record.entries[-1].seq))
+                counters = _counted(counters, record)
+        return State(position, at, head, counters, tuple(live), tuple(live_records), cause)
 
 
-def _counted(tally: Tally, record: Record) -> Tally:
+def _counted(counters: Counters, record: Record) -> Counters:
     first, last = record.entries[0].seq, record.entries[-1].seq
-    receipts = tally.receipts
+    receipts = counters.receipts
     if record.receipt:
         receipts = (*receipts, Receipt(*record.receipt, first, last))[-limits.RECEIPTS :]
-    messages = tally.messages + len(record.entries)
-    return Tally(last, messages, record.at, receipts, tally.checkpoint_ops)
+    messages = counters.messages + len(record.entries)
+    return Counters(last, messages, record.at, receipts, counters.checkpoint_ops)

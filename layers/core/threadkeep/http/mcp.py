@@ -10,12 +10,12 @@ from aws_lambda_powertools.event_handler import Response
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from threadkeep.api.operation import Operation, ReplyT, user_for
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.http import wire
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service
 from threadkeep.mcp import server
-from threadkeep.service.keys import Principal
-from threadkeep.service.service import Service
+from threadkeep.operations.operation import Operation, ReplyT, user_for
 from threadkeep.tools import Tools
 
 _HEADERS = {"user_id": "Threadkeep-User", "conversation_id": "Threadkeep-Conversation"}

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import JsonSchemaMode, models_json_schema
 
 from threadkeep import __version__
-from threadkeep.api import OPERATIONS
-from threadkeep.api.operation import HEADERS, Operation
+from threadkeep.operations import OPERATIONS
+from threadkeep.operations.operation import HEADERS, Operation
 
 Json = dict[str, Any]
 

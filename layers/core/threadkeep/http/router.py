@@ -12,13 +12,13 @@ from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 
 from threadkeep import __version__, mcp, telemetry
-from threadkeep.api import OPERATIONS
-from threadkeep.api.operation import HEADERS, Operation
 from threadkeep.core import names
 from threadkeep.core.errors import MethodNotAllowed, NotFound, Unauthorized
 from threadkeep.http import ui, wire
-from threadkeep.service.keys import Principal
-from threadkeep.service.service import Service
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service
+from threadkeep.operations import OPERATIONS
+from threadkeep.operations.operation import HEADERS, Operation
 
 Event = dict[str, Any]
 

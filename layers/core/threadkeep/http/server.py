@@ -17,8 +17,8 @@ from threadkeep.core.errors import ConfigurationError, Unauthorized
 from threadkeep.http import connection, wire
 from threadkeep.http.router import Event, Router
 from threadkeep.http.upload import ClientLeft, Receive, Upload
-from threadkeep.service.keys import Principal, bearer_token
-from threadkeep.service.service import Service
+from threadkeep.log.keys import Principal, bearer_token
+from threadkeep.log.service import Service
 from threadkeep.worker.background import Background
 
 Send = Callable[[Any], Awaitable[None]]

@@ -8,13 +8,13 @@ from uuid import uuid4
 
 from pydantic_core import to_jsonable_python
 
+from threadkeep.client.options import PolicyLike
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import ConfigurationError
 from threadkeep.formats import shapes
 from threadkeep.integrations import envelope, needs_extra
 from threadkeep.integrations.link import Link, MemoryLike, memory_of
 from threadkeep.integrations.mirror import Mirror
-from threadkeep.library.options import PolicyLike
 
 with needs_extra("langchain"):
     from langchain.agents.middleware.types import (

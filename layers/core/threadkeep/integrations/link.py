@@ -6,7 +6,10 @@ from copy import copy
 from typing import Any
 
 from threadkeep import plain
-from threadkeep.api.transfer import restore_conversation
+from threadkeep.client.aio import AsyncMemory
+from threadkeep.client.backend import given
+from threadkeep.client.memory import Memory
+from threadkeep.client.options import PolicyLike, layered
 from threadkeep.concurrency import Lock
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context
@@ -14,10 +17,7 @@ from threadkeep.core.entry import Message
 from threadkeep.core.errors import Conflict
 from threadkeep.core.policy import FormatName, Policy
 from threadkeep.formats.objects import as_messages
-from threadkeep.library.aio import AsyncMemory
-from threadkeep.library.backend import given
-from threadkeep.library.memory import Memory
-from threadkeep.library.options import PolicyLike, layered
+from threadkeep.operations.transfer import restore_conversation
 
 MemoryLike = Memory | AsyncMemory | str | None
 """A memory, or the URL of a store or service. None is THREADKEEP_STORE or the default store."""

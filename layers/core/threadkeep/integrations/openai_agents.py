@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import replace
 from typing import Any, cast
 
+from threadkeep.client.options import PolicyLike
 from threadkeep.core.entry import Message
 from threadkeep.formats.objects import as_messages
 from threadkeep.integrations import needs_extra
 from threadkeep.integrations.link import Link, MemoryLike, memory_of
-from threadkeep.library.options import PolicyLike
 
 with needs_extra("openai-agents"):
     from agents import RunConfig, SessionSettings, TResponseInputItem

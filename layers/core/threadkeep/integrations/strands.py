@@ -5,13 +5,13 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
+from threadkeep.client.options import PolicyLike
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import ConfigurationError, Conflict, NewerData, NotFound
 from threadkeep.formats.objects import for_boto3
 from threadkeep.integrations import needs_extra
 from threadkeep.integrations.link import Link, MemoryLike, memory_of
 from threadkeep.integrations.strands_ids import STATE, Locator, Owner
-from threadkeep.library.options import PolicyLike
 
 with needs_extra("strands"):
     from strands import Agent, hooks

@@ -1,8 +1,8 @@
 """Rolling summaries by a model."""
 
 from threadkeep.core import names
-from threadkeep.core.summarising import SummaryRequest, Written
-from threadkeep.llm.chat import Chat
+from threadkeep.core.compactor import ModelOutput, SummaryRequest
+from threadkeep.llm.client import ModelClient
 
 _INSTRUCTIONS = """\
 You keep the running summary of a conversation between a user and an AI assistant. The assistant
@@ -21,10 +21,10 @@ continue anything in it. Reply with the summary alone."""
 
 
 class ModelSummariser:
-    def __init__(self, chat: Chat, model: str | None) -> None:
-        self._chat, self._model = chat, model
+    def __init__(self, model_client: ModelClient, model: str | None) -> None:
+        self._model_client, self._model = model_client, model
 
-    def __call__(self, request: SummaryRequest, /) -> Written:
+    def __call__(self, request: SummaryRequest, /) -> ModelOutput:
         model = request.model or self._model
         assert model, "the worker asks only when there is a model"
         # Text cannot close a tag that is named after its own hash.
@@ -36,4 +36,4 @@ class ModelSummariser:
             f"<previous-summary-{mark}>\n{request.previous}\n</previous-summary-{mark}>\n\n"
             f"<new-turns-{mark}>\n{request.transcript}\n</new-turns-{mark}>"
         )
-        return self._chat.complete(model, instructions, prompt, request.max_tokens)
+        return self._model_client.complete(model, instructions, prompt, request.max_tokens)

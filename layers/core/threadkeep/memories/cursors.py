@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from threadkeep.core import names
 from threadkeep.core.errors import DamagedData, NewerData
+from threadkeep.log import codec
+from threadkeep.log.service import Service
 from threadkeep.memories.exclusions import partition_of
-from threadkeep.memories.extraction import Progress
-from threadkeep.search.scopes import Life
-from threadkeep.service import codec
-from threadkeep.service.service import Service
+from threadkeep.memories.extraction import ExtractionProgress
+from threadkeep.search.scopes import Identity
 
 _KEY = "cursor"
 
@@ -17,12 +17,12 @@ _KEY = "cursor"
 class Cursor(NamedTuple):
     """If it is set back or lost, work is only repeated."""
 
-    life: Life
+    identity: Identity
     scope: str
     removals: int = 0
     scrubbed_at: float = 0.0
     indexed: int = 0
-    extraction: Progress = Progress()
+    extraction: ExtractionProgress = ExtractionProgress()
     build: str = ""
     """The build of the index that `indexed` is true of."""
 
@@ -53,7 +53,7 @@ def remove(service: Service, log: str) -> None:
 def _dump(cursor: Cursor) -> codec.Json:
     progress = cursor.extraction
     row = {
-        "life": [cursor.life.epoch, cursor.life.created_at],
+        "life": [cursor.identity.epoch, cursor.identity.created_at],
         "scope": cursor.scope,
         "removals": cursor.removals,
         "scrubbed_at": cursor.scrubbed_at,
@@ -75,12 +75,12 @@ def _load(stored: codec.Json) -> Cursor:
     row = stored["cursor"]
     (epoch, created_at), progress = row["life"], row["extraction"]
     return Cursor(
-        life=Life(epoch=int(epoch), created_at=float(created_at)),
+        identity=Identity(epoch=int(epoch), created_at=float(created_at)),
         scope=str(row["scope"]),
         removals=int(row["removals"]),
         scrubbed_at=float(row["scrubbed_at"]),
         indexed=int(row["indexed"]),
-        extraction=Progress(
+        extraction=ExtractionProgress(
             through=int(progress["through"]),
             compacted=int(progress["compacted"]),
             characters=int(progress["characters"]),

@@ -4,9 +4,9 @@ Each range is a row of its own, so the worker's cursor, which can be set back, n
 """
 
 from threadkeep.core import names
-from threadkeep.search.scopes import Life, key_of
-from threadkeep.service import codec
-from threadkeep.service.service import Conversation, Service
+from threadkeep.log import codec
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.search.scopes import Identity, key_of
 
 
 def partition_of(log: str) -> str:
@@ -14,17 +14,19 @@ def partition_of(log: str) -> str:
     return f"{names.tenant_of(log)}/derived/{key_of(log)}"
 
 
-def exclude(service: Service, log: str, life: Life, first: int, last: int) -> None:
+def exclude(service: Service, log: str, identity: Identity, first: int, last: int) -> None:
     row = codec.pack({"first": first, "last": last})
     service.store.put(
-        partition_of(log), f"{_prefix(life.epoch, life.created_at)}{first}-{last}", row
+        partition_of(log), f"{_prefix(identity.epoch, identity.created_at)}{first}-{last}", row
     )
 
 
-def excluded(chat: Conversation) -> list[range]:
+def excluded(snapshot: Snapshot) -> list[range]:
     """Read from the keys, so a damaged value loses nothing."""
-    prefix = _prefix(chat.head.epoch, chat.head.created_at)
-    spans = (key.removeprefix(prefix).split("-") for key in _keys(chat.service, chat.log, prefix))
+    prefix = _prefix(snapshot.head.epoch, snapshot.head.created_at)
+    spans = (
+        key.removeprefix(prefix).split("-") for key in _keys(snapshot.service, snapshot.log, prefix)
+    )
     return [range(int(first), int(last) + 1) for first, last in spans]
 
 

@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from pydantic import ValidationError
 
 from threadkeep.core import names
+from threadkeep.core.compactor import ModelFailure
 from threadkeep.core.entry import Entry
 from threadkeep.core.lines import day, minute, one_line
-from threadkeep.core.summarising import ModelFailure
-from threadkeep.llm.chat import Chat
+from threadkeep.llm.client import ModelClient
 from threadkeep.memories.proposals import Proposal, Proposals
-from threadkeep.memories.rules import Note
+from threadkeep.memories.rules import UserMemory
 
 _INSTRUCTIONS = """\
 You pick out what an AI assistant should remember about a user after this conversation is over.
@@ -52,7 +52,10 @@ def line_of(entry: Entry) -> str:
 
 
 def propose(
-    chat: Chat, model: str, entries: Sequence[Entry], known: Mapping[int | None, Note]
+    model_client: ModelClient,
+    model: str,
+    entries: Sequence[Entry],
+    known: Mapping[int | None, UserMemory],
 ) -> tuple[list[Proposal], int]:
     """Return the model's proposals and the tokens spent. Raises ModelFailure."""
     memories = "\n".join(
@@ -67,7 +70,9 @@ def propose(
         f"<messages-{mark}>\n{messages}\n</messages-{mark}>"
     )
     instructions = _INSTRUCTIONS.format(mark=mark)
-    text, spent = chat.complete(model, instructions, prompt, _REPLY_TOKENS, response_format=_FORMAT)
+    text, spent = model_client.complete(
+        model, instructions, prompt, _REPLY_TOKENS, response_format=_FORMAT
+    )
     try:
         return Proposals.model_validate_json(text).memories, spent
     except ValidationError:

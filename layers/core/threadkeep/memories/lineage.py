@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from threadkeep.concurrency import no_fork
-from threadkeep.memories.rules import Note, Source, Value
+from threadkeep.memories.rules import SourceMessage, UserMemory, Value
 
 
-def inherited(earlier: Sequence[Value], value: Value, said: str) -> list[Source]:
+def inherited(earlier: Sequence[Value], value: Value, said: str) -> list[SourceMessage]:
     """The sources that a correction takes over. `said` is the text of the messages it cites.
 
     With no source of its own, it takes all. Otherwise it takes those of each earlier value that
@@ -23,15 +23,15 @@ def inherited(earlier: Sequence[Value], value: Value, said: str) -> list[Source]
     return _origins(givers)
 
 
-def with_sources(value: Value, sources: Iterable[Source]) -> Value:
+def with_sources(value: Value, sources: Iterable[SourceMessage]) -> Value:
     """The value, derived from these messages as well as its own."""
-    merged: dict[tuple[str, int], Source] = {}
+    merged: dict[tuple[str, int], SourceMessage] = {}
     for source in (*value.origins, *sources, *value.sources):
         merged.setdefault((source.conversation_id, source.seq), source)
     return value._replace(sources=tuple(merged.values()))
 
 
-def linked(note: Note) -> Note:
+def linked(note: UserMemory) -> UserMemory:
     """The memory, with each value that has no source taken as a correction of those before it."""
     values: list[Value] = []
     for value in note.values:
@@ -40,7 +40,7 @@ def linked(note: Note) -> Note:
     return note._replace(values=tuple(values))
 
 
-def _origins(values: Iterable[Value]) -> list[Source]:
+def _origins(values: Iterable[Value]) -> list[SourceMessage]:
     return [source for value in values for source in value.origins]
 
 

@@ -1,11 +1,11 @@
 """Which memories a query is about."""
 
 from threadkeep.concurrency import Cache
-from threadkeep.memories.book import Book
-from threadkeep.memories.rules import PER_USER, Note
+from threadkeep.log.service import Service
+from threadkeep.memories.rules import PER_USER, UserMemory
+from threadkeep.memories.user_memories import UserMemories
 from threadkeep.search import words
 from threadkeep.search.keywords import Keywords
-from threadkeep.service.service import Service
 
 _EMPTY_NOTES = 200
 
@@ -25,11 +25,13 @@ class _Indexes:
         return cached[1]
 
 
-def matching(service: Service, book: Book, notes: list[Note], query: str) -> list[Note]:
+def matching(
+    service: Service, user_memories: UserMemories, notes: list[UserMemory], query: str
+) -> list[UserMemory]:
     """Best first, by the words of their current text."""
     if not notes:
         return []
-    keywords = service.part(_Indexes).of(book.user, [note.current.text for note in notes])
+    keywords = service.part(_Indexes).of(user_memories.user, [note.current.text for note in notes])
     text = words.prepared(query)
     found = keywords.best(keywords.terms(text), len(notes), None, words.identifiers(text))
     return [notes[number] for number in found]

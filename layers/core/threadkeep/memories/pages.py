@@ -8,20 +8,20 @@ from typing import Any
 
 from threadkeep.core import names
 from threadkeep.core.entry import well_formed
+from threadkeep.log import codec
+from threadkeep.log.codec import Json
 from threadkeep.memories import lineage
-from threadkeep.memories.rules import Note, Source, Value
-from threadkeep.service import codec
-from threadkeep.service.codec import Json
+from threadkeep.memories.rules import SourceMessage, UserMemory, Value
 
 _LINKED = "linked"
 """Marks a page whose corrections list the sources of what they corrected."""
 
 
-def dump(notes: Iterable[Note]) -> Json:
+def dump(notes: Iterable[UserMemory]) -> Json:
     return {_LINKED: True, "memories": [_dump_note(note) for note in notes]}
 
 
-def load(page: Json) -> list[Note]:
+def load(page: Json) -> list[UserMemory]:
     """Raises NewerData for a field or kind that this release does not know."""
     for row in codec.known(page, ("v", _LINKED, "memories"))["memories"]:
         codec.known({row["kind"]: None}, ("observation", "profile", "fact"))
@@ -34,15 +34,15 @@ def load(page: Json) -> list[Note]:
     return load_known_fields(page)
 
 
-def load_known_fields(page: Json) -> list[Note]:
+def load_known_fields(page: Json) -> list[UserMemory]:
     notes = [
-        Note(id=row["id"], kind=row["kind"], values=tuple(map(_load_value, row["values"])))
+        UserMemory(id=row["id"], kind=row["kind"], values=tuple(map(_load_value, row["values"])))
         for row in page["memories"]
     ]
     return notes if page.get(_LINKED) else [lineage.linked(note) for note in notes]
 
 
-def rewritten(page: Json, notes: Iterable[Note]) -> Json:
+def rewritten(page: Json, notes: Iterable[UserMemory]) -> Json:
     """The page with only these memories. An unchanged one keeps what a later release added."""
     rows = dict(zip(load_known_fields(page), page["memories"], strict=True))
     memories = [rows.get(note) or _dump_note(note) for note in notes]
@@ -58,7 +58,7 @@ def mentions(value: Any, log_key: str) -> bool:
     return isinstance(value, str) and log_key in (value, names.digest(well_formed(value)))
 
 
-def _dump_note(note: Note) -> Json:
+def _dump_note(note: UserMemory) -> Json:
     return {"id": note.id, "kind": note.kind, "values": [_dump_value(v) for v in note.values]}
 
 
@@ -80,7 +80,7 @@ def _load_value(row: Json) -> Value:
     )
 
 
-def _dump_source(source: Source) -> Json:
+def _dump_source(source: SourceMessage) -> Json:
     return {
         "conversation_id": source.conversation_id,
         "seq": source.seq,
@@ -91,8 +91,8 @@ def _dump_source(source: Source) -> Json:
     }
 
 
-def _load_source(row: Json) -> Source:
-    return Source(
+def _load_source(row: Json) -> SourceMessage:
+    return SourceMessage(
         conversation_id=row["conversation_id"],
         seq=row["seq"],
         repeat=row["repeat"],

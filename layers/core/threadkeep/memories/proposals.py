@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from threadkeep.core.entry import Entry, well_formed
 from threadkeep.memories import lineage, rules
-from threadkeep.memories.rules import Kind, Note, Source, Value
+from threadkeep.memories.rules import Kind, SourceMessage, UserMemory, Value
 
 _PER_REPLY = 50
 
@@ -40,22 +40,22 @@ class Finding(NamedTuple):
 
     kind: Kind
     value: Value
-    repeats: Note | None
-    replaces: Note | None
-    inherited: Sequence[Source]
+    repeats: UserMemory | None
+    replaces: UserMemory | None
+    inherited: Sequence[SourceMessage]
     """The sources of what the text takes from the memory that it repeats or replaces."""
 
     @property
-    def note(self) -> Note:
+    def note(self) -> UserMemory:
         """The finding as a memory of its own, with no id yet."""
-        return Note("", self.kind, (lineage.with_sources(self.value, self.inherited),))
+        return UserMemory("", self.kind, (lineage.with_sources(self.value, self.inherited),))
 
 
 def findings(
     proposals: Iterable[Proposal],
     entries: Mapping[int, Entry],
-    known: Mapping[int | None, Note],
-    source: Callable[[int], Source],
+    known: Mapping[int | None, UserMemory],
+    source: Callable[[int], SourceMessage],
 ) -> list[Finding]:
     """Keep the proposals all of whose quotations are in messages that can ground their kind."""
     found = []
@@ -89,12 +89,12 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, text.casefold()))
 
 
-def absorb(notes: dict[str, Note], finding: Finding, new_id: str) -> None:
+def absorb(notes: dict[str, UserMemory], finding: Finding, new_id: str) -> None:
     """Add the finding, or let it confirm or supersede a memory of its own subject."""
     value = finding.value
     new = finding.note._replace(id=new_id)
 
-    def still(shown: Note | None) -> Note | None:
+    def still(shown: UserMemory | None) -> UserMemory | None:
         note = notes.get(shown.id) if shown else None
         return note if note and note.subject == new.subject else None
 

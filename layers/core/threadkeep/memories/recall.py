@@ -3,14 +3,14 @@
 from itertools import chain, islice, zip_longest
 
 from threadkeep.core.context import Recollection
-from threadkeep.memories.book import Book
+from threadkeep.log.service import Snapshot
 from threadkeep.memories.matching import matching
-from threadkeep.memories.rules import Note
+from threadkeep.memories.rules import UserMemory
+from threadkeep.memories.user_memories import UserMemories
 from threadkeep.search import words
 from threadkeep.search.finder import Ask, Finder
 from threadkeep.search.passages import Found
 from threadkeep.search.scopes import scope_of
-from threadkeep.service.service import Conversation
 
 _TURNS = 12
 _LIVE_TURNS = 40
@@ -20,30 +20,30 @@ _LEAST_SHARE_OF_BEST = 0.2
 
 
 def recollections(
-    chat: Conversation, user_id: str | None, query: str | None, budget: int, *, profile: bool
+    snapshot: Snapshot, user_id: str | None, query: str | None, budget: int, *, profile: bool
 ) -> list[Recollection]:
     """Best first. Memories and turns alternate, so that a small budget gets some of each."""
-    turns = _turns(chat, user_id, query, budget) if query else []
+    turns = _turns(snapshot, user_id, query, budget) if query else []
     if user_id is None:
         return turns
-    book = Book(chat.service, scope_of(chat.log, user_id))
-    notes = book.read()
-    matches = matching(chat.service, book, notes, query) if query else []
+    user_memories = UserMemories(snapshot.service, scope_of(snapshot.log, user_id))
+    notes = user_memories.read()
+    matches = matching(snapshot.service, user_memories, notes, query) if query else []
     own = [note for note in notes if note.kind == "profile"] if profile else []
     own.sort(key=lambda note: -note.current.confirmed_at)
     memories = chain(
-        islice(book.each_standing(matches, _MEMORIES), _MEMORIES),
-        islice(book.each_standing(own, _PROFILE), _PROFILE),
+        islice(user_memories.each_standing(matches, _MEMORIES), _MEMORIES),
+        islice(user_memories.each_standing(own, _PROFILE), _PROFILE),
     )
     return [item for pair in zip_longest(map(_quoted, memories), turns) for item in pair if item]
 
 
-def _turns(chat: Conversation, user_id: str | None, query: str, budget: int) -> list[Recollection]:
-    here = chat.head.id if chat.exists else None
+def _turns(snapshot: Snapshot, user_id: str | None, query: str, budget: int) -> list[Recollection]:
+    here = snapshot.head.id if snapshot.exists else None
 
     def is_live(hit: Found) -> bool:
         """It is probably in the window, and then the context leaves it out."""
-        return hit.conversation_id == here and hit.passage.seq > chat.head.archived_through
+        return hit.conversation_id == here and hit.passage.seq > snapshot.head.archived_through
 
     firsts: dict[str, str] = {}
 
@@ -52,11 +52,11 @@ def _turns(chat: Conversation, user_id: str | None, query: str, budget: int) -> 
         first = firsts.setdefault(hit.passage.text, hit.conversation_id)
         return first != hit.conversation_id or is_live(hit)
 
-    finder, ask = chat.service.part(Finder), Ask(query, _TURNS, is_spare)
+    finder, ask = snapshot.service.part(Finder), Ask(query, _TURNS, is_spare)
     if user_id is None:
-        hits = finder.in_conversation(chat, ask) if here else []
+        hits = finder.in_conversation(snapshot, ask) if here else []
     else:
-        hits = finder.in_scope(scope_of(chat.log, user_id), ask, also=chat.log)
+        hits = finder.in_scope(scope_of(snapshot.log, user_id), ask, also=snapshot.log)
     # A fork's copy of this conversation's own message may be in the window.
     own = {hit.passage for hit in hits if hit.conversation_id == here}
     hits = [hit for hit in hits if hit.conversation_id == here or hit.passage not in own]
@@ -76,7 +76,7 @@ def _turns(chat: Conversation, user_id: str | None, query: str, budget: int) -> 
     ]
 
 
-def _quoted(note: Note) -> Recollection:
+def _quoted(note: UserMemory) -> Recollection:
     value = note.current
     id, seq = value.sources[0][:2] if value.sources else (None, None)
     return Recollection(value.text, value.confirmed_at, id, seq, note.kind)

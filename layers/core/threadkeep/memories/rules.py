@@ -14,7 +14,7 @@ HISTORY = 20
 PER_USER = 5_000
 
 
-class Source(NamedTuple):
+class SourceMessage(NamedTuple):
     conversation_id: str
     seq: int
     repeat: bool = False
@@ -28,17 +28,17 @@ class Source(NamedTuple):
 
 class Value(NamedTuple):
     text: str
-    sources: tuple[Source, ...]
+    sources: tuple[SourceMessage, ...]
     stated_at: float
     confirmed_at: float
 
     @property
-    def origins(self) -> list[Source]:
+    def origins(self) -> list[SourceMessage]:
         """The sources that the text derives from. It is erased with any of them."""
         return [source for source in self.sources if not source.repeat]
 
 
-class Note(NamedTuple):
+class UserMemory(NamedTuple):
     """One memory."""
 
     id: str
@@ -51,7 +51,7 @@ class Note(NamedTuple):
         return self.values[-1]
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[SourceMessage]:
         return [source for value in self.values for source in value.sources]
 
     @property
@@ -61,7 +61,7 @@ class Note(NamedTuple):
         return self.kind, self.sources[0].conversation_id if own else None
 
 
-Fate = Source | Literal["erased", "expired"]
+Fate = SourceMessage | Literal["erased", "expired"]
 
 
 def plain(text: str) -> str:
@@ -78,12 +78,12 @@ def own_words(entry: Entry) -> str:
     return "\n".join(part.text for part in entry.reading.parts if part.kind == "text")
 
 
-def twins(new: Note, notes: Iterable[Note]) -> list[Note]:
+def twins(new: UserMemory, notes: Iterable[UserMemory]) -> list[UserMemory]:
     text = plain(new.current.text)
     return [n for n in notes if plain(n.current.text) == text and n.subject == new.subject]
 
 
-def make_room(notes: dict[str, Note]) -> bool:
+def make_room(notes: dict[str, UserMemory]) -> bool:
     """Say whether one more fits. At the limit, the stalest observation gives way."""
     if len(notes) < PER_USER:
         return True
@@ -93,7 +93,7 @@ def make_room(notes: dict[str, Note]) -> bool:
     return bool(observations)
 
 
-def repeated(note: Note, sources: Iterable[Source], at: float) -> Note:
+def repeated(note: UserMemory, sources: Iterable[SourceMessage], at: float) -> UserMemory:
     """The memory, confirmed. It keeps the sources of its text and the latest repeats."""
     value = note.current
     known = {source[:2] for source in value.sources}
@@ -104,19 +104,19 @@ def repeated(note: Note, sources: Iterable[Source], at: float) -> Note:
     return note._replace(values=(*note.values[:-1], value))
 
 
-def corrected(note: Note, value: Value) -> Note:
+def corrected(note: UserMemory, value: Value) -> UserMemory:
     """The memory with this as its current value."""
     if value.text == note.current.text:
         return repeated(note, value.sources, value.confirmed_at)
     return note._replace(values=(*note.values[-HISTORY:], value))
 
 
-def once_said(note: Note, value: Value) -> bool:
+def once_said(note: UserMemory, value: Value) -> bool:
     """Whether this very statement is in the memory, as when a job runs twice."""
     return any((old.text, old.stated_at) == (value.text, value.stated_at) for old in note.values)
 
 
-def contradicted(note: Note, value: Value) -> Note:
+def contradicted(note: UserMemory, value: Value) -> UserMemory:
     """The later statement is current, in whatever order the conversations were read."""
     if value.stated_at >= note.current.confirmed_at:
         return corrected(note, value)
@@ -124,7 +124,7 @@ def contradicted(note: Note, value: Value) -> Note:
     return note._replace(values=(*history[-HISTORY:], note.current))
 
 
-def surviving(note: Note, fate: Callable[[Source], Fate]) -> Note | None:
+def surviving(note: UserMemory, fate: Callable[[SourceMessage], Fate]) -> UserMemory | None:
     """What is left once values that derive from erased messages are gone.
 
     Expiry takes observations along. The profile and facts stay, without their sources.
@@ -134,6 +134,6 @@ def surviving(note: Note, fate: Callable[[Source], Fate]) -> Note | None:
     for value in note.values:
         fates = [(source, fate(source)) for source in value.sources]
         if not any(now in fatal and not source.repeat for source, now in fates):
-            sources = tuple(now for _, now in fates if isinstance(now, Source))
+            sources = tuple(now for _, now in fates if isinstance(now, SourceMessage))
             values.append(value._replace(sources=sources))
     return note._replace(values=tuple(values)) if values else None

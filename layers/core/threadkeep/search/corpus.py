@@ -9,7 +9,7 @@ from threadkeep.search.keywords import Scores
 from threadkeep.search.packs import Run
 from threadkeep.search.passages import Found, Passage
 from threadkeep.search.ranking import Question, Ranking
-from threadkeep.search.scopes import Life
+from threadkeep.search.scopes import Identity
 
 if TYPE_CHECKING:
     from threadkeep.search.meanings import Meanings
@@ -20,7 +20,7 @@ class Thread:
     """One conversation's part of the corpus."""
 
     id: str
-    life: Life
+    identity: Identity
     group: int
     removals: int
     through: int = 0
@@ -29,7 +29,7 @@ class Thread:
 
 class Corpus:
     def __init__(self) -> None:
-        self.threads: dict[str, dict[Life, Thread]] = {}
+        self.threads: dict[str, dict[Identity, Thread]] = {}
         """By log. One has several only until its conversation is next read."""
         self._groups = 0
         self._start()
@@ -42,11 +42,13 @@ class Corpus:
 
     def add(self, log: str, run: Run) -> None:
         """Passages that are known already only bring their vectors."""
-        lives = self.threads.setdefault(log, {})
-        if run.life not in lives:
+        identities = self.threads.setdefault(log, {})
+        if run.identity not in identities:
             self._groups += 1
-            lives[run.life] = Thread(run.conversation_id, run.life, self._groups, run.removals)
-        thread, passages = lives[run.life], self.ranking.passages
+            identities[run.identity] = Thread(
+                run.conversation_id, run.identity, self._groups, run.removals
+            )
+        thread, passages = identities[run.identity], self.ranking.passages
         known: dict[tuple[int, int], int] = {}
         if run.vectors and run.passages[0].seq <= thread.through:
             known = {passages[number][:2]: number for number in thread.numbers}
@@ -83,8 +85,8 @@ class Corpus:
         """Index again, with only the passages that the threads still list."""
         passages, meanings = self.ranking.passages, self._meanings
         self._start()
-        for lives in self.threads.values():
-            for thread in lives.values():
+        for identities in self.threads.values():
+            for thread in identities.values():
                 old, thread.numbers = thread.numbers, []
                 moved = {self._append(thread, passages[number]): number for number in old}
                 if meanings:

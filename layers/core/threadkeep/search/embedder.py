@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from threadkeep.concurrency import Lock, before_fork, no_fork
 from threadkeep.core.entry import well_formed
 from threadkeep.core.errors import ConfigurationError, describe
-from threadkeep.service.service import Service
+from threadkeep.log.service import Service
 
 logger = logging.getLogger("threadkeep")
 
@@ -58,7 +58,7 @@ class Embedder:
         if self.model.startswith(_LOCAL):
             return np.concatenate([self._encode_locally(text) for text in texts])
         with no_fork():  # the first call imports the SDK
-            client = self._service.chat.client().with_options(max_retries=0)
+            client = self._service.model_client.client().with_options(max_retries=0)
         deadline, rows = time.monotonic() + seconds, []
         for first in range(0, len(texts), _BATCH):
             batch = list(texts[first : first + _BATCH])

@@ -12,7 +12,9 @@ from typing import NamedTuple
 from threadkeep.concurrency import Cache, Lock, no_fork
 from threadkeep.core import limits, names
 from threadkeep.core.ports import Row
+from threadkeep.log.service import Service, Snapshot
 from threadkeep.search import packs
+from threadkeep.search.blob_list import REVISIONS, Revision, Unreadable
 from threadkeep.search.corpus import Corpus, Thread
 from threadkeep.search.indexing import Indexer
 from threadkeep.search.packs import Run
@@ -20,17 +22,15 @@ from threadkeep.search.parallel import fetch_all
 from threadkeep.search.passages import Found
 from threadkeep.search.ranking import Question
 from threadkeep.search.scopes import (
-    Life,
+    Identity,
     entries_after,
+    identity_in,
     index_of,
-    life_in,
     log_of,
     logs_of,
     scope_of,
     unless_unreadable,
 )
-from threadkeep.search.shelf import EDITIONS, Edition, Unreadable
-from threadkeep.service.service import Conversation, Service
 
 _CORPUS_SIZE = packs.INDEX_SIZE * 5 // 4
 _EMPTY_SIZE = 256 * limits.KB
@@ -58,15 +58,15 @@ class Finder:
         self._service = service
         self._views: Cache[str, _View] = Cache(_CORPUS_SIZE + _EMPTY_SIZE, _View.size)
 
-    def in_conversation(self, chat: Conversation, ask: Ask) -> list[Found]:
-        scope = scope_of(chat.log, chat.head.user_id)
-        return self._search(scope, ask, chat.log, Life.of(chat.head))
+    def in_conversation(self, snapshot: Snapshot, ask: Ask) -> list[Found]:
+        scope = scope_of(snapshot.log, snapshot.head.user_id)
+        return self._search(scope, ask, snapshot.log, Identity.of(snapshot.head))
 
     def in_scope(self, scope: str, ask: Ask, also: str | None = None) -> list[Found]:
         """The log `also` is read even if the worker has yet to mark it active."""
         return self._search(scope, ask, also, None)
 
-    def _search(self, scope: str, ask: Ask, log: str | None, only: Life | None) -> list[Found]:
+    def _search(self, scope: str, ask: Ask, log: str | None, only: Identity | None) -> list[Found]:
         view = self._views.get_or_make(scope, lambda: _View(self._service, scope))
         try:
             with view.lock:
@@ -87,11 +87,11 @@ class _Reading(NamedTuple):
 
 class _View:
     def __init__(self, service: Service, scope: str) -> None:
-        self._service, self._scope, self._shelf = service, scope, index_of(service, scope)
+        self._service, self._scope, self._blob_list = service, scope, index_of(service, scope)
         self._label = packs.label_of(service.settings.embedding_model)
         self.corpus, self.lock = Corpus(), Lock()
         self._root: Row | None = None
-        self._edition: Edition | None = None
+        self._revision: Revision | None = None
         self._loaded: set[str] = set()
         self._crowded_at: float | None = None
         self._reminded_at = 0.0
@@ -100,7 +100,7 @@ class _View:
     def size(self) -> int:
         return min(self.corpus.size, _CORPUS_SIZE) + _EMPTY_SIZE
 
-    def search(self, ask: Ask, log: str | None, only: Life | None) -> list[Found]:
+    def search(self, ask: Ask, log: str | None, only: Identity | None) -> list[Found]:
         read = {*self._catch_up(everywhere=only is None), *([log] if log else [])}
         self._read(read, required=log if only else None)
         within = self.corpus.threads.get(log, {}).get(only) if log and only else None
@@ -145,36 +145,38 @@ class _View:
         """
         now, crowded = self._service.clock(), self._crowded_at
         is_due = everywhere and (crowded is None or not 0 <= now - crowded < _REFRESH_SECONDS)
-        rows = self._shelf.rows("" if is_due else EDITIONS)
-        active = [log_of(self._scope, row.key) for row in rows if row.key < EDITIONS]
+        rows = self._blob_list.rows("" if is_due else REVISIONS)
+        active = [log_of(self._scope, row.key) for row in rows if row.key < REVISIONS]
         root = rows[-1] if len(rows) > len(active) else None
-        if self._edition is None or root != self._root:
+        if self._revision is None or root != self._root:
             try:
-                self._edition = self._shelf.using(self._load, Edition.of(root) if root else None)
+                self._revision = self._blob_list.using(
+                    self._load, Revision.of(root) if root else None
+                )
             except Unreadable as unreadable:
                 Indexer(self._service, self._scope).recover(unreadable)
                 self._crowded_at = None
                 return self._catch_up(everywhere=everywhere)
             self._root = root
         if is_due:
-            if self._edition.build.is_unannounced:
+            if self._revision.build.is_unannounced:
                 active = logs_of(self._service, self._scope)
             self._crowded_at = now if len(active) > _FEW_ACTIVE else None
-        outdated = self._label and any(b.label != self._label for b in self._edition.blobs)
+        outdated = self._label and any(b.label != self._label for b in self._revision.blobs)
         if outdated and now - self._reminded_at > _REMIND_SECONDS:
             self._reminded_at = now
-            self._service.ask_worker(self._scope)
+            self._service.wake_worker(self._scope)
         return active
 
-    def _load(self, edition: Edition) -> Edition:
-        new = [blob for blob in edition.blobs if blob.name not in self._loaded]
-        loaded = fetch_all(self._service, lambda blob: self._shelf.load(blob, packs.load), new)
+    def _load(self, revision: Revision) -> Revision:
+        new = [blob for blob in revision.blobs if blob.name not in self._loaded]
+        loaded = fetch_all(self._service, lambda blob: self._blob_list.load(blob, packs.load), new)
         for blob, runs in zip(new, loaded, strict=True):
             for run in runs:
                 usable = run if blob.label == self._label else run._replace(vectors=())
                 self.corpus.add(self._log(run.conversation_id), usable)
-        self._loaded = {blob.name for blob in edition.blobs}
-        return edition
+        self._loaded = {blob.name for blob in revision.blobs}
+        return revision
 
     def _read(self, logs: Collection[str], required: str | None = None) -> bool:
         """Make the corpus agree with these conversations. Say whether that changed it.
@@ -190,11 +192,11 @@ class _View:
         corpus, size = self.corpus, self.corpus.size
         readings = fetch_all(self._service, read, logs)
         for log, (run, seqs) in zip(logs, readings, strict=True):
-            lives = corpus.threads.pop(log, {})
-            thread = lives.pop(run.life, None) if run else None
-            self._is_pruned |= bool(lives)
+            identities = corpus.threads.pop(log, {})
+            thread = identities.pop(run.identity, None) if run else None
+            self._is_pruned |= bool(identities)
             if thread and run:
-                corpus.threads[log] = {run.life: thread}
+                corpus.threads[log] = {run.identity: thread}
                 if seqs is not None:
                     kept = [n for n in thread.numbers if corpus.ranking.passages[n].seq in seqs]
                     self._is_pruned |= kept != thread.numbers
@@ -203,15 +205,15 @@ class _View:
                 corpus.add(log, run)
         return self._is_pruned or corpus.size != size
 
-    def _reading(self, chat: Conversation) -> _Reading:
-        if (life := life_in(self._scope, chat)) is None:
+    def _reading(self, snapshot: Snapshot) -> _Reading:
+        if (identity := identity_in(self._scope, snapshot)) is None:
             return _Reading()
-        thread = self.corpus.threads.get(chat.log, {}).get(life)
+        thread = self.corpus.threads.get(snapshot.log, {}).get(identity)
         run = packs.run_after(
-            chat, thread.through if thread else 0, _CORPUS_SIZE - self.corpus.size
+            snapshot, thread.through if thread else 0, _CORPUS_SIZE - self.corpus.size
         )
         if thread and thread.removals != run.removals:
-            return _Reading(run, {entry.seq for entry in entries_after(chat, 0)})
+            return _Reading(run, {entry.seq for entry in entries_after(snapshot, 0)})
         return _Reading(run)
 
     def _rebuild(self) -> bool:

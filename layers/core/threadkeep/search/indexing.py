@@ -16,21 +16,21 @@ from functools import cache, partial
 from threadkeep.concurrency import no_fork
 from threadkeep.core import limits, names
 from threadkeep.core.errors import DamagedData, NewerData
+from threadkeep.log.journal import GRACE
+from threadkeep.log.service import Service, Snapshot
 from threadkeep.search import packs
+from threadkeep.search.blob_list import Blob, Build, Contents, NewBlob, Revision, Unreadable
 from threadkeep.search.packs import Run
 from threadkeep.search.parallel import fetch_all
 from threadkeep.search.scopes import (
     entries_after,
+    identity_in,
     index_of,
     key_of,
-    life_in,
     logs_of,
     scope_of,
     unless_unreadable,
 )
-from threadkeep.search.shelf import Blob, Build, Contents, Edition, NewBlob, Unreadable
-from threadkeep.service.journal import GRACE
-from threadkeep.service.service import Conversation, Service
 
 logger = logging.getLogger("threadkeep")
 
@@ -42,39 +42,43 @@ _FIRST_MESSAGES_TO_EMBED, _STEP_MESSAGES_TO_EMBED = 8, 32
 _EMBEDDING_SECONDS = 60
 
 
-def quiet_at(chat: Conversation) -> float:
-    return chat.state.tally.appended_at + _QUIET_SECONDS
+def quiet_at(snapshot: Snapshot) -> float:
+    return snapshot.state.counters.appended_at + _QUIET_SECONDS
 
 
-def _has_settled(chat: Conversation, indexed: int) -> bool:
-    return quiet_at(chat) <= chat.now and indexed >= chat.state.tally.last_seq
+def _has_settled(snapshot: Snapshot, indexed: int) -> bool:
+    return quiet_at(snapshot) <= snapshot.now and indexed >= snapshot.state.counters.last_seq
 
 
 class Indexer:
     def __init__(self, service: Service, scope: str) -> None:
-        self._service, self._scope, self._shelf = service, scope, index_of(service, scope)
+        self._service, self._scope, self._blob_list = service, scope, index_of(service, scope)
         self._label = packs.label_of(service.settings.embedding_model)
 
     @classmethod
-    def of(cls, chat: Conversation) -> "Indexer":
-        return cls(chat.service, scope_of(chat.log, chat.head.user_id))
+    def of(cls, snapshot: Snapshot) -> "Indexer":
+        return cls(snapshot.service, scope_of(snapshot.log, snapshot.head.user_id))
 
-    def is_due(self, chat: Conversation, indexed: int) -> bool:
+    def is_due(self, snapshot: Snapshot, indexed: int) -> bool:
         """A short conversation with no user needs no index, unless there are vectors to keep."""
-        waiting = chat.state.tally.last_seq - indexed
-        if waiting > 0 and quiet_at(chat) <= chat.now and (chat.head.user_id or self._label):
+        waiting = snapshot.state.counters.last_seq - indexed
+        if (
+            waiting > 0
+            and quiet_at(snapshot) <= snapshot.now
+            and (snapshot.head.user_id or self._label)
+        ):
             return True
         if self._label:
             return waiting >= (_STEP_MESSAGES_TO_EMBED if indexed else _FIRST_MESSAGES_TO_EMBED)
-        nodes = [node for node in chat.head.manifest if node.last > indexed]
-        archived = chat.head.archived_through - indexed
+        nodes = [node for node in snapshot.head.manifest if node.last > indexed]
+        archived = snapshot.head.archived_through - indexed
         many = len(nodes) >= _STEP_SEGMENTS or any(node.level for node in nodes)
         return many or archived >= _STEP_MESSAGES
 
     def build(self) -> str:
         """Which build the index is. What was added to an earlier one is gone."""
         try:
-            return self._shelf.using(lambda edition: edition.build.id)
+            return self._blob_list.using(lambda revision: revision.build.id)
         except Unreadable as unreadable:
             return self.recover(unreadable)
 
@@ -88,37 +92,37 @@ class Indexer:
         """Empty the index, and have the worker fill it from the logs. Return the new build."""
         logger.warning("rebuilding the index of %s, as %s is unreadable", self._scope, unreadable)
         build = Build(secrets.token_hex(8), is_unannounced=names.is_user(self._scope))
-        self._service.ask_worker(self._scope, delay=GRACE)  # in case this process dies
-        self._shelf.erase(lambda edition: (), build=build, repairing=True)
-        self._service.ask_worker(self._scope)
+        self._service.wake_worker(self._scope, delay=GRACE)  # in case this process dies
+        self._blob_list.erase(lambda revision: (), build=build, repairing=True)
+        self._service.wake_worker(self._scope)
         return build.id
 
     def announce(self) -> None:
         """Once the index has been emptied, mark and wake each of the user's conversations."""
 
-        def wake(chat: Conversation) -> None:
-            if life_in(self._scope, chat):
-                self.activate(chat, 0)
-                self._service.ask_worker(chat.log)
+        def wake(snapshot: Snapshot) -> None:
+            if identity_in(self._scope, snapshot):
+                self.activate(snapshot, 0)
+                self._service.wake_worker(snapshot.log)
 
         with self._rebuilding_if_unreadable():
-            build = self._shelf.using(lambda edition: edition.build)
+            build = self._blob_list.using(lambda revision: revision.build)
             if build.is_unannounced:
                 logs = logs_of(self._service, self._scope)
                 fetch_all(self._service, partial(unless_unreadable, self._service, use=wake), logs)
-                self._shelf.change(
+                self._blob_list.change(
                     lambda now: now.blobs if now.build == build else None, build=Build(build.id)
                 )
 
-    def erase(self, decide: Callable[[Edition], Contents]) -> None:
+    def erase(self, decide: Callable[[Revision], Contents]) -> None:
         try:
-            self._shelf.erase(decide)
+            self._blob_list.erase(decide)
         except Unreadable as unreadable:
             self._start_again(unreadable)
 
     def collect(self) -> None:
         try:
-            self._shelf.collect()
+            self._blob_list.collect()
         except Unreadable as unreadable:
             self._start_again(unreadable)
 
@@ -129,92 +133,101 @@ class Indexer:
         except Unreadable as unreadable:
             self.recover(unreadable)
 
-    def extend(self, chat: Conversation, indexed: int, build: str) -> int:
+    def extend(self, snapshot: Snapshot, indexed: int, build: str) -> int:
         """Add up to a pack of the messages after `indexed`. Return the seq that is now reached."""
-        run = packs.run_after(chat, indexed, packs.PACK_SIZE)
+        run = packs.run_after(snapshot, indexed, packs.PACK_SIZE)
         if not run.passages:
             return run.through
         embedded = self._embedded([run])
         runs, label = (embedded, self._label) if embedded else ([run], "")
         reached = indexed
 
-        def decide(edition: Edition) -> Contents | None:
+        def decide(revision: Revision) -> Contents | None:
             nonlocal reached
-            now = self._now(chat.log)
-            is_same = (life_in(self._scope, now), now.head.removals) == (run.life, run.removals)
-            if not is_same or edition.build.id != build:
+            now = self._now(snapshot.log)
+            is_same = (identity_in(self._scope, now), now.head.removals) == (
+                run.identity,
+                run.removals,
+            )
+            if not is_same or revision.build.id != build:
                 return None
             reached, size = run.through, packs.size_of(runs)
-            cut = len(edition.blobs) - packs.to_merge(edition.blobs, size, label)
+            cut = len(revision.blobs) - packs.to_merge(revision.blobs, size, label)
             older = [
                 old
-                for pack in fetch_all(self._service, self._load, edition.blobs[cut:])
+                for pack in fetch_all(self._service, self._load, revision.blobs[cut:])
                 for old in pack
             ]
             pack = packs.dump([*older, *runs], label)
-            return [*packs.within_limit(edition.blobs[:cut], packs.INDEX_SIZE - pack.size), pack]
+            return [*packs.within_limit(revision.blobs[:cut], packs.INDEX_SIZE - pack.size), pack]
 
         with self._rebuilding_if_unreadable():
-            self._shelf.change(decide)
+            self._blob_list.change(decide)
         return reached
 
-    def activate(self, chat: Conversation, indexed: int) -> bool:
+    def activate(self, snapshot: Snapshot, indexed: int) -> bool:
         """Mark the conversation if it needs that. Say whether it has a mark."""
-        if chat.head.user_id is None:
+        if snapshot.head.user_id is None:
             return False
-        is_marked = self._service.store.get(self._shelf.name, key_of(chat.log)) is not None
-        if is_marked or _has_settled(chat, indexed):
+        is_marked = self._service.store.get(self._blob_list.name, key_of(snapshot.log)) is not None
+        if is_marked or _has_settled(snapshot, indexed):
             return is_marked
-        self._mark(chat.log)
-        if not life_in(self._scope, self._now(chat.log)):
-            self._unmark(chat)  # it was erased meanwhile
+        self._mark(snapshot.log)
+        if not identity_in(self._scope, self._now(snapshot.log)):
+            self._unmark(snapshot)  # it was erased meanwhile
         return True
 
-    def rest(self, chat: Conversation, indexed: int, *, is_marked: bool) -> float | None:
+    def rest(self, snapshot: Snapshot, indexed: int, *, is_marked: bool) -> float | None:
         """Take the mark off a conversation that has settled. Return when to look at it again."""
-        if self.is_due(chat, indexed):
-            return chat.now
+        if self.is_due(snapshot, indexed):
+            return snapshot.now
         if not is_marked:
-            return quiet_at(chat) if self._label and indexed < chat.state.tally.last_seq else None
-        return self._unmark(chat) if _has_settled(chat, indexed) else quiet_at(chat)
+            return (
+                quiet_at(snapshot)
+                if self._label and indexed < snapshot.state.counters.last_seq
+                else None
+            )
+        return self._unmark(snapshot) if _has_settled(snapshot, indexed) else quiet_at(snapshot)
 
     def _mark(self, log: str) -> None:
         self._service.directory.mark_active(self._scope, key_of(log))
 
-    def _unmark(self, chat: Conversation) -> float | None:
+    def _unmark(self, snapshot: Snapshot) -> float | None:
         """Another job may have found the mark in place for an append that came meanwhile."""
-        self._service.store.delete(self._shelf.name, [key_of(chat.log)])
-        now = self._now(chat.log)
-        if life_in(self._scope, now) and now.state.tally != chat.state.tally:
-            self._mark(chat.log)
+        self._service.store.delete(self._blob_list.name, [key_of(snapshot.log)])
+        now = self._now(snapshot.log)
+        if identity_in(self._scope, now) and now.state.counters != snapshot.state.counters:
+            self._mark(snapshot.log)
             return quiet_at(now)
         return None
 
-    def _now(self, log: str) -> Conversation:
-        return self._service.using(log, lambda chat: chat)
+    def _now(self, log: str) -> Snapshot:
+        return self._service.using(log, lambda snapshot: snapshot)
 
     def scrub(self, log: str) -> None:
         """Remove whatever the index has of this log that the conversation no longer has."""
 
-        def decide(edition: Edition) -> Contents:
+        def decide(revision: Revision) -> Contents:
             try:
-                return self._service.using(log, partial(self._scrubbed, edition))
+                return self._service.using(log, partial(self._scrubbed, revision))
             except DamagedData:  # what it still has cannot be told, so nothing of it is kept
-                return self._scrubbed(edition, self._now(log), is_damaged=True)
+                return self._scrubbed(revision, self._now(log), is_damaged=True)
 
         self.erase(decide)
-        if self._scope != log and not life_in(self._scope, chat := self._now(log)):
-            self._unmark(chat)
+        if self._scope != log and not identity_in(self._scope, snapshot := self._now(log)):
+            self._unmark(snapshot)
 
     def _scrubbed(
-        self, edition: Edition, chat: Conversation, *, is_damaged: bool = False
+        self, revision: Revision, snapshot: Snapshot, *, is_damaged: bool = False
     ) -> Contents:
-        life, removals = life_in(self._scope, chat), chat.head.removals
-        seqs = cache(lambda: () if is_damaged else {entry.seq for entry in entries_after(chat, 0)})
+        identity, removals = identity_in(self._scope, snapshot), snapshot.head.removals
+        seqs = cache(
+            lambda: () if is_damaged else {entry.seq for entry in entries_after(snapshot, 0)}
+        )
 
         def is_stale(run: Run) -> bool:
-            is_ours = names.digest(run.conversation_id) == key_of(chat.log)
-            return is_ours and (run.life, run.removals) != (life, removals)
+            is_ours = names.digest(run.conversation_id) == key_of(snapshot.log)
+            return is_ours and (run.identity, run.removals) != (identity, removals)
 
         def stale(blob: Blob) -> list[Run]:
             runs = self._load(blob)
@@ -222,12 +235,12 @@ class Indexer:
 
         contents: list[Blob | NewBlob] = []
         for blob, runs in zip(
-            edition.blobs, fetch_all(self._service, stale, edition.blobs), strict=True
+            revision.blobs, fetch_all(self._service, stale, revision.blobs), strict=True
         ):
             kept = [
                 run.only(seqs(), removals) if is_stale(run) else run
                 for run in runs
-                if run.life == life or not is_stale(run)
+                if run.identity == identity or not is_stale(run)
             ]
             if not runs:
                 contents.append(blob)
@@ -238,14 +251,14 @@ class Indexer:
     def embed_more(self) -> bool:
         """Give one pack the vectors of the current model. Say whether one got them."""
 
-        def step(edition: Edition) -> bool:
-            old = next((b for b in reversed(edition.blobs) if b.label != self._label), None)
+        def step(revision: Revision) -> bool:
+            old = next((b for b in reversed(revision.blobs) if b.label != self._label), None)
             runs = old and self._embedded(self._load(old))
             if not runs:
                 return False
             new = packs.dump(runs, self._label)
             # A pack that is still listed has had nothing erased from it, or soon will.
-            self._shelf.change(
+            self._blob_list.change(
                 lambda now: (
                     [new if b == old else b for b in now.blobs] if old in now.blobs else None
                 )
@@ -253,11 +266,11 @@ class Indexer:
             return True
 
         with self._rebuilding_if_unreadable():
-            return bool(self._label) and self._shelf.using(step)
+            return bool(self._label) and self._blob_list.using(step)
         return False
 
     def _load(self, blob: Blob) -> list[Run]:
-        return self._shelf.load(blob, packs.load)
+        return self._blob_list.load(blob, packs.load)
 
     def _embedded(self, runs: Sequence[Run]) -> list[Run] | None:
         if not self._label:

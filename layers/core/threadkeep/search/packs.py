@@ -10,11 +10,11 @@ from itertools import accumulate, compress
 from typing import NamedTuple
 
 from threadkeep.core import limits, names
+from threadkeep.log.codec import Json, known
+from threadkeep.log.service import Snapshot
+from threadkeep.search.blob_list import Blob, NewBlob
 from threadkeep.search.passages import Passage, passages_of
-from threadkeep.search.scopes import Life, entries_after
-from threadkeep.search.shelf import Blob, NewBlob
-from threadkeep.service.codec import Json, known
-from threadkeep.service.service import Conversation
+from threadkeep.search.scopes import Identity, entries_after
 
 PACK_SIZE = 1 * limits.MB
 INDEX_SIZE = 64 * limits.MB
@@ -24,7 +24,7 @@ class Run(NamedTuple):
     """A conversation's passages from where its run before ended, up to the seq `through`."""
 
     conversation_id: str
-    life: Life
+    identity: Identity
     removals: int
     through: int
     passages: Sequence[Passage]
@@ -37,17 +37,17 @@ class Run(NamedTuple):
         return self._replace(removals=removals, passages=[*passages], vectors=[*vectors])
 
 
-def run_after(chat: Conversation, seq: int, room: int) -> Run:
+def run_after(snapshot: Snapshot, seq: int, room: int) -> Run:
     """The conversation's next passages, up to the end of the message that fills the room."""
-    head, through = chat.head, chat.state.tally.last_seq
+    head, through = snapshot.head, snapshot.state.counters.last_seq
     passages: list[Passage] = []
-    for passage in passages_of(head, entries_after(chat, seq)) if seq < through else ():
+    for passage in passages_of(head, entries_after(snapshot, seq)) if seq < through else ():
         if room <= 0 and passages and passage.seq != passages[-1].seq:
             through = passages[-1].seq
             break
         passages.append(passage)
         room -= passage.size
-    return Run(head.id or "", Life.of(head), head.removals, through, passages)
+    return Run(head.id or "", Identity.of(head), head.removals, through, passages)
 
 
 def label_of(embedding_model: str | None) -> str:
@@ -82,7 +82,7 @@ def dump(runs: Sequence[Run], label: str) -> NewBlob:
     rows = [
         {
             "conversation_id": run.conversation_id,
-            "life": [run.life.epoch, run.life.created_at],
+            "life": [run.identity.epoch, run.identity.created_at],
             "removals": run.removals,
             "through": run.through,
             "passages": [[p.seq, p.start, p.at, p.role, p.speaker, p.text] for p in run.passages],
@@ -102,7 +102,7 @@ def _load_run(row: Json) -> Run:
     epoch, created_at = row["life"]
     return Run(
         conversation_id=row["conversation_id"],
-        life=Life(epoch=epoch, created_at=created_at),
+        identity=Identity(epoch=epoch, created_at=created_at),
         removals=row["removals"],
         through=row["through"],
         passages=[

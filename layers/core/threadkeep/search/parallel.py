@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from threadkeep.service.service import Service
+from threadkeep.log.service import Service
 
 T = TypeVar("T")
 R = TypeVar("R")

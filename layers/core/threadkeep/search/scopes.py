@@ -8,24 +8,24 @@ from threadkeep.core import names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.core.head import Head, Node
+from threadkeep.log.directory import active_partition
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.search.blob_list import BlobList
 from threadkeep.search.parallel import fetch_all
-from threadkeep.search.shelf import Shelf
-from threadkeep.service.directory import active_partition
-from threadkeep.service.service import Conversation, Service
 
 T = TypeVar("T")
 
 _SEGMENTS_AT_ONCE = 20
 
 
-class Life(NamedTuple):
+class Identity(NamedTuple):
     """Which conversation has an id. A store that drops an expired log starts its epochs again."""
 
     epoch: int = 0
     created_at: float = 0.0
 
     @classmethod
-    def of(cls, head: Head) -> "Life":
+    def of(cls, head: Head) -> "Identity":
         return cls(head.epoch, head.created_at)
 
 
@@ -33,15 +33,15 @@ def scope_of(log: str, user_id: str | None) -> str:
     return log if user_id is None else names.user_name(names.tenant_of(log), user_id)
 
 
-def life_in(scope: str, chat: Conversation) -> Life | None:
+def identity_in(scope: str, snapshot: Snapshot) -> Identity | None:
     """The conversation's life, if it exists and belongs to the scope."""
-    belongs = chat.exists and scope_of(chat.log, chat.head.user_id) == scope
-    return Life.of(chat.head) if belongs else None
+    belongs = snapshot.exists and scope_of(snapshot.log, snapshot.head.user_id) == scope
+    return Identity.of(snapshot.head) if belongs else None
 
 
-def index_of(service: Service, scope: str) -> Shelf:
+def index_of(service: Service, scope: str) -> BlobList:
     """Its partition also has a row, keyed by `key_of`, for each conversation that is active."""
-    return Shelf(service, active_partition(scope))
+    return BlobList(service, active_partition(scope))
 
 
 def key_of(log: str) -> str:
@@ -60,7 +60,7 @@ def logs_of(service: Service, user: str) -> list[str]:
     return [log_of(user, key) for key in dict.fromkeys(keys)]
 
 
-def unless_unreadable(service: Service, log: str, use: Callable[[Conversation], T]) -> T | None:
+def unless_unreadable(service: Service, log: str, use: Callable[[Snapshot], T]) -> T | None:
     """Like `service.using`, for work on a user that one conversation's damage must not stop."""
     try:
         return service.using(log, use)
@@ -68,15 +68,15 @@ def unless_unreadable(service: Service, log: str, use: Callable[[Conversation], 
         return None
 
 
-def entries_after(chat: Conversation, seq: int) -> Iterator[Entry]:
+def entries_after(snapshot: Snapshot, seq: int) -> Iterator[Entry]:
     """Like `chat.entries`, with many segments fetched at once."""
 
     def fetch(node: Node) -> list[Entry]:
-        return list(chat.entries(max(node.first, seq + 1), node.last))
+        return list(snapshot.entries(max(node.first, seq + 1), node.last))
 
-    nodes = chat.service.segments.nodes(chat.log, chat.head.manifest, seq + 1)
+    nodes = snapshot.service.segments.nodes(snapshot.log, snapshot.head.manifest, seq + 1)
     segments = (node for node in nodes if node.level == 0)
     while some := list(islice(segments, _SEGMENTS_AT_ONCE)):
-        for entries in fetch_all(chat.service, fetch, some):
+        for entries in fetch_all(snapshot.service, fetch, some):
             yield from entries
-    yield from (entry for entry in chat.state.live if entry.seq > seq)
+    yield from (entry for entry in snapshot.state.live if entry.seq > seq)

@@ -37,7 +37,7 @@ def place(root: str, partition: str) -> str:
     return "/".join([root, *map(encode, partition.split("/")), "@"])
 
 
-class Shelf(NamedTuple):
+class ShardedFolder(NamedTuple):
     """Files in order of name, in nested folders named for the first `widths` characters.
 
     A walk lists only the folders that it reaches, however many files there are.
@@ -64,7 +64,7 @@ class Shelf(NamedTuple):
         )
         for name in sorted((name for name in found if name >= low), reverse=reverse):
             if self.widths:
-                inner = Shelf(f"{self.root}/{encode(name)}", self.widths[1:], self.suffix)
+                inner = ShardedFolder(f"{self.root}/{encode(name)}", self.widths[1:], self.suffix)
                 yield from inner.walk(start, reverse)
             else:
                 yield name

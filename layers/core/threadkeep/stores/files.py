@@ -19,7 +19,7 @@ from filelock import FileLock
 from threadkeep.core.errors import Unavailable
 from threadkeep.core.ports import DAMAGED, Row, Wake
 from threadkeep.stores.common import LAYOUT, check_layout, make_folder, millis, sync_folder
-from threadkeep.stores.file_names import Shelf, place
+from threadkeep.stores.file_names import ShardedFolder, place
 from threadkeep.stores.forking import ForkSafe
 
 _HEAD, _MIDDLE, _TAIL = b'{"wake_at": ', b', "value": ', b"}\n"
@@ -37,7 +37,7 @@ class FileStore(ForkSafe):
         self._base = f"{self._folder}/{quote(prefix)}"
         # The only temporary file, so the next writer clears whatever a crash left.
         self._draft = Path(f"{self._base}threadkeep.tmp")
-        self._notes = Shelf(f"{self._base}due", (4, 6, 8), ".json")
+        self._notes = ShardedFolder(f"{self._base}due", (4, 6, 8), ".json")
         self._checked = False
 
     def insert(
@@ -83,7 +83,7 @@ class FileStore(ForkSafe):
 
     def partition_roots(self) -> set[str]:
         with self._reading():
-            return {*Shelf(f"{self._base}rows").walk()}
+            return {*ShardedFolder(f"{self._base}rows").walk()}
 
     def due(self, now: float, limit: int) -> list[Wake]:
         wakes: list[Wake] = []
@@ -131,11 +131,11 @@ class FileStore(ForkSafe):
         blobs = self._blobs(folder)
         return blobs.path(name) if name else f"{blobs.root}/"
 
-    def _rows(self, partition: str) -> Shelf:
-        return Shelf(place(f"{self._base}rows", partition), (2, 8), ".json")
+    def _rows(self, partition: str) -> ShardedFolder:
+        return ShardedFolder(place(f"{self._base}rows", partition), (2, 8), ".json")
 
-    def _blobs(self, folder: str) -> Shelf:
-        return Shelf(place(f"{self._base}archive", folder))
+    def _blobs(self, folder: str) -> ShardedFolder:
+        return ShardedFolder(place(f"{self._base}archive", folder))
 
     def _note(self, partition: str, key: str, at: int) -> str:
         row = sha256(f"{partition} {key}".encode()).hexdigest()[:32]

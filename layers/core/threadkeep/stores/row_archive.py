@@ -27,16 +27,16 @@ class RowArchive:
         newest = next(self._store.scan(chunks, reverse=True, page=1), None)
         generation = int(newest.key.partition("-")[0]) + 1 if newest else 0
         offsets = range(0, max(len(data), 1), _CHUNK_BYTES)
-        edition = f"{generation:010}-{secrets.token_hex(8)}.{len(offsets)}"
+        copy = f"{generation:010}-{secrets.token_hex(8)}.{len(offsets)}"
         self._store.put(_listing(folder), name, b"1")
         for index, offset in enumerate(offsets):
             value = b'"%s"' % b64encode(data[offset : offset + _CHUNK_BYTES])
-            self._store.put(chunks, f"{edition}.{index:06}", value)
+            self._store.put(chunks, f"{copy}.{index:06}", value)
         # A remove that ran meanwhile took the name away.
         self._store.insert(_listing(folder), name, b"1")
 
         superseded = False
-        for rows in self._editions(chunks):
+        for rows in self._copies(chunks):
             if superseded:
                 self._store.delete(chunks, [row.key for row in rows])
             superseded = superseded or _whole(rows)
@@ -47,7 +47,7 @@ class RowArchive:
         before: list[str] = []
         while True:
             fragments: list[str] = []
-            for rows in self._editions(_chunks(folder, name)):
+            for rows in self._copies(_chunks(folder, name)):
                 if _whole(rows):
                     return b"".join(_decoded(row) for row in reversed(rows))
                 fragments += (row.key for row in rows)
@@ -67,14 +67,14 @@ class RowArchive:
     def locate(self, folder: str, name: str) -> str:
         return f"{folder}/{name}"
 
-    def _editions(self, chunks: str) -> Iterator[list[Row]]:
+    def _copies(self, chunks: str) -> Iterator[list[Row]]:
         rows = self._store.scan(chunks, reverse=True, page=16)
         return (list(group) for _, group in groupby(rows, lambda row: row.key.rpartition(".")[0]))
 
     def _drop_chunks(self, folder: str, names: Sequence[str]) -> None:
         for name in names:
             chunks = _chunks(folder, name)
-            for rows in self._editions(chunks):
+            for rows in self._copies(chunks):
                 self._store.delete(chunks, [row.key for row in rows])
 
 
@@ -93,5 +93,5 @@ def _decoded(chunk: Row) -> bytes:
         return DAMAGED
 
 
-def _whole(edition: list[Row]) -> bool:
-    return len(edition) == int(edition[0].key.split(".")[1])
+def _whole(copy: list[Row]) -> bool:
+    return len(copy) == int(copy[0].key.split(".")[1])

@@ -18,7 +18,7 @@ from weakref import WeakSet
 from threadkeep.core import names
 from threadkeep.core.errors import describe
 from threadkeep.core.ports import Wake
-from threadkeep.service import timers
+from threadkeep.log import timers
 from threadkeep.telemetry import logger
 from threadkeep.worker.lease import Lease
 from threadkeep.worker.worker import Worker

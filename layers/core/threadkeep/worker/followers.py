@@ -5,10 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from threadkeep.core.entry import Entry
-from threadkeep.core.head import Remains
-from threadkeep.service import codec, timers
-from threadkeep.service.eviction import Eviction, Hook
-from threadkeep.service.service import Conversation
+from threadkeep.core.head import Cleanup
+from threadkeep.log import codec, timers
+from threadkeep.log.eviction import Eviction, Hook
+from threadkeep.log.service import Snapshot
 
 _CURSOR = "evicted"
 
@@ -16,17 +16,17 @@ _CURSOR = "evicted"
 class Follower:
     """Each method may run twice or late, and does nothing unless it is overridden."""
 
-    def follow(self, chat: Conversation) -> float | None:
+    def follow(self, snapshot: Snapshot) -> float | None:
         """Catch up with the conversation. Return when to be called again, if there is a time."""
         return None
 
-    def prepare(self, chat: Conversation) -> None:
+    def prepare(self, snapshot: Snapshot) -> None:
         """Do what cannot wait: a summary comes next, and its model may take minutes."""
 
-    def scrub(self, chat: Conversation) -> None:
+    def scrub(self, snapshot: Snapshot) -> None:
         """Remove what was kept of erased messages, without waiting for any model."""
 
-    def forget(self, chat: Conversation, remains: Remains) -> None:
+    def forget(self, snapshot: Snapshot, cleanup: Cleanup) -> None:
         """Remove what was kept about an erased or expired conversation of this log."""
 
 
@@ -36,28 +36,30 @@ class Evictions(Follower):
     def __init__(self, hook: Hook) -> None:
         self._hook = hook
 
-    def follow(self, chat: Conversation) -> None:
-        service, head, partition = chat.service, chat.head, timers.partition(chat.log)
+    def follow(self, snapshot: Snapshot) -> None:
+        service, head, partition = snapshot.service, snapshot.head, timers.partition(snapshot.log)
         if head.id is None or not head.manifest:
             return
         row = service.store.get(partition, _CURSOR)
         is_current = codec.number_in(row, "epoch") == head.epoch
         done = int(codec.number_in(row, "through")) if is_current else 0
-        for node in service.segments.nodes(chat.log, head.manifest, done + 1):
+        for node in service.segments.nodes(snapshot.log, head.manifest, done + 1):
             if node.level == 0:
                 first = max(node.first, done + 1)
-                where = service.blobs.locate(chat.log, node.name)
-                entries = partial(_copies, chat, first, node.last)
+                where = service.blobs.locate(snapshot.log, node.name)
+                entries = partial(_copies, snapshot, first, node.last)
                 self._hook(
                     Eviction(head.tenant, head.id, head.user_id, first, node.last, where, entries)
                 )
                 cursor = {"epoch": head.epoch, "through": node.last}
                 service.store.put(partition, _CURSOR, codec.pack(cursor))
 
-    def forget(self, chat: Conversation, remains: Remains) -> None:
-        chat.service.store.delete(timers.partition(chat.log), [_CURSOR])
+    def forget(self, snapshot: Snapshot, cleanup: Cleanup) -> None:
+        snapshot.service.store.delete(timers.partition(snapshot.log), [_CURSOR])
 
 
-def _copies(chat: Conversation, first: int, last: int) -> list[Entry]:
+def _copies(snapshot: Snapshot, first: int, last: int) -> list[Entry]:
     """The hook may change what it is given; the cached entries must not change."""
-    return [replace(entry, message=deepcopy(entry.message)) for entry in chat.entries(first, last)]
+    return [
+        replace(entry, message=deepcopy(entry.message)) for entry in snapshot.entries(first, last)
+    ]

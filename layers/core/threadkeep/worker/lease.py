@@ -4,8 +4,8 @@ import math
 import threading
 from collections.abc import Callable
 
-from threadkeep.service import codec, timers
-from threadkeep.service.service import Service
+from threadkeep.log import codec, timers
+from threadkeep.log.service import Service
 
 _SHORTEST_LEASE_SECONDS, _LONGEST_LEASE_SECONDS = 3.0, 30.0
 

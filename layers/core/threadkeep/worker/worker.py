@@ -13,20 +13,20 @@ from threadkeep.core import names
 from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Head
 from threadkeep.core.ports import Wake
-from threadkeep.service import timers
-from threadkeep.service.blobs import MissingBlob
-from threadkeep.service.journal import GRACE
-from threadkeep.service.service import Conversation, Service
+from threadkeep.log import timers
+from threadkeep.log.blobs import MissingBlob
+from threadkeep.log.journal import GRACE
+from threadkeep.log.service import Service, Snapshot
 from threadkeep.worker import steps
-from threadkeep.worker.folding import Folder
 from threadkeep.worker.followers import Follower
+from threadkeep.worker.summary_writer import SummaryWriter
 from threadkeep.worker.sweep import sweep
 
 # Writers can keep a conversation due for good, and its sweep and followers must not starve.
 _STEPS_BETWEEN_RESTS = 8
 _DAMAGE_PAUSE_SECONDS = 86_400
 
-Step = Callable[[Conversation], Conversation]
+Step = Callable[[Snapshot], Snapshot]
 UserJob = Callable[[str], bool]
 """Takes one bounded step of the work on a user, and says whether there is more."""
 
@@ -35,23 +35,23 @@ class Worker:
     def __init__(
         self,
         service: Service,
-        folder: Folder,
+        summary_writer: SummaryWriter,
         followers: Sequence[Follower] = (),
         user_job: UserJob = lambda subject: False,
     ) -> None:
-        self.service, self._folder = service, folder
+        self.service, self._summary_writer = service, summary_writer
         self._followers, self._user_job = followers, user_job
 
     @property
     def calls_a_model(self) -> bool:
         settings = self.service.settings
-        return self._folder.default or bool(settings.models or settings.embedding_model)
+        return self._summary_writer.default or bool(settings.models or settings.embedding_model)
 
     def has_text_to_erase(self, subject: str) -> bool:
         """Such a job must not wait for another, whose model may hang."""
 
-        def check(chat: Conversation) -> bool:
-            return not chat.exists or bool(chat.head.remains or chat.head.hidden)
+        def check(snapshot: Snapshot) -> bool:
+            return not snapshot.exists or bool(snapshot.head.cleanups or snapshot.head.hidden)
 
         return not names.is_user(subject) and self.service.using(subject, check)
 
@@ -66,13 +66,13 @@ class Worker:
             self._erase(subject)
 
     def _erase(self, subject: str) -> None:
-        chat = None
-        while not chat:
-            chat = self.service.using(subject, lambda now: self._take(now, self._erasure(now)))
-        if chat.head.scrub_below:
-            sweep(chat)  # An earlier attempt may have died between its commit and its sweep.
-        if (expires_at := chat.state.expires_at) is not None:
-            timers.arm(self.service.store, subject, expires_at, chat.now)
+        snapshot = None
+        while not snapshot:
+            snapshot = self.service.using(subject, lambda now: self._take(now, self._erasure(now)))
+        if snapshot.head.scrub_below:
+            sweep(snapshot)  # An earlier attempt may have died between its commit and its sweep.
+        if (expires_at := snapshot.state.expires_at) is not None:
+            timers.arm(self.service.store, subject, expires_at, snapshot.now)
 
     def run(self, wake: Wake, deadline: float | None = None) -> None:
         """Do what is due. No step starts after `deadline`; another job is then asked for."""
@@ -117,108 +117,118 @@ class Worker:
                         timers.disarm(self.service.store, subject)
                     return False
                 continue
-            chat = self.service.using(subject, partial(self._step, retry_now=retry_now))
+            snapshot = self.service.using(subject, partial(self._step, retry_now=retry_now))
             retry_now, taken = False, taken + 1
-            if not chat and taken % _STEPS_BETWEEN_RESTS == 0:
+            if not snapshot and taken % _STEPS_BETWEEN_RESTS == 0:
                 self.service.using(subject, self._follow)
-            if chat and self._rest(chat, fired, tidy=tidy):
-                return self._is_failing(chat)
-        self.service.ask_worker(subject)
+            if snapshot and self._rest(snapshot, fired, tidy=tidy):
+                return self._is_failing(snapshot)
+        self.service.wake_worker(subject)
         return False
 
-    def _step(self, chat: Conversation, retry_now: bool) -> Conversation | None:
-        return self._take(chat, self._erasure(chat) or self._compaction(chat, retry_now))
+    def _step(self, snapshot: Snapshot, retry_now: bool) -> Snapshot | None:
+        return self._take(
+            snapshot, self._erasure(snapshot) or self._compaction(snapshot, retry_now)
+        )
 
-    def _take(self, chat: Conversation, step: tuple[str, Step] | None) -> Conversation | None:
+    def _take(self, snapshot: Snapshot, step: tuple[str, Step] | None) -> Snapshot | None:
         """Take the step. When there is none, return the state that has none."""
         if step:
             name, take = step
             with (
-                telemetry.request(chat.state.cause),
-                telemetry.step(name, subject=chat.log) as facts,
+                telemetry.request(snapshot.state.cause),
+                telemetry.step(name, subject=snapshot.log) as facts,
             ):
-                facts |= _progress(chat.head, take(chat).head)
+                facts |= _progress(snapshot.head, take(snapshot).head)
             return None
-        return None if chat.head.id is None and steps.bury_strays(chat) else chat
+        return None if snapshot.head.id is None and steps.bury_strays(snapshot) else snapshot
 
-    def _erasure(self, chat: Conversation) -> tuple[str, Step] | None:
+    def _erasure(self, snapshot: Snapshot) -> tuple[str, Step] | None:
         """The next step that removes text. None of these may call a model."""
-        head = chat.head
-        if head.remains:
+        head = snapshot.head
+        if head.cleanups:
             return "forget", self._forget
-        if any(keys.until <= chat.now for keys in head.erased_keys):
+        if any(keys.until <= snapshot.now for keys in head.erased_keys):
             return "forget_keys", steps.drop_erased_keys
-        if not chat.exists:
+        if not snapshot.exists:
             return None if head.id is None else ("expire", steps.expire)
         return ("scrub", self._scrub) if head.hidden else None
 
-    def _compaction(self, chat: Conversation, retry_now: bool) -> tuple[str, Step] | None:
+    def _compaction(self, snapshot: Snapshot, retry_now: bool) -> tuple[str, Step] | None:
         """The next step that archives or summarises."""
-        if not chat.exists:
+        if not snapshot.exists:
             return None
-        head, idle_at = chat.head, chat.state.idle_at
-        if head.compact_now or chat.is_due():
+        head, idle_at = snapshot.head, snapshot.state.idle_at
+        if head.compact_now or snapshot.is_due():
             return "compaction", partial(self._summarise, steps.compact)
-        if idle_at is not None and idle_at <= chat.now:
+        if idle_at is not None and idle_at <= snapshot.now:
             return "idle", steps.empty_table
-        retry_at = 0.0 if retry_now and self._is_failing(chat) else self._folder.retry_at(chat)
-        if retry_at is not None and retry_at <= chat.now:
+        retry_at = (
+            0.0
+            if retry_now and self._is_failing(snapshot)
+            else self._summary_writer.retry_at(snapshot)
+        )
+        if retry_at is not None and retry_at <= snapshot.now:
             return "catch_up", partial(self._summarise, steps.catch_up)
         return None
 
     def _summarise(
-        self, step: Callable[[Conversation, Folder], Conversation], chat: Conversation
-    ) -> Conversation:
-        if self._folder.serves(chat):
+        self, step: Callable[[Snapshot, SummaryWriter], Snapshot], snapshot: Snapshot
+    ) -> Snapshot:
+        if self._summary_writer.serves(snapshot):
             for follower in self._followers:
-                follower.prepare(chat)
-        return step(chat, self._folder)
+                follower.prepare(snapshot)
+        return step(snapshot, self._summary_writer)
 
-    def _forget(self, chat: Conversation) -> Conversation:
+    def _forget(self, snapshot: Snapshot) -> Snapshot:
         for follower in self._followers:
-            for remains in chat.head.remains:
-                follower.forget(chat, remains)
-        after = steps.forget(chat)
+            for cleanup in snapshot.head.cleanups:
+                follower.forget(snapshot, cleanup)
+        after = steps.forget(snapshot)
         sweep(after)  # now, so that an erase never waits for a model
         return after
 
-    def _scrub(self, chat: Conversation) -> Conversation:
+    def _scrub(self, snapshot: Snapshot) -> Snapshot:
         for follower in self._followers:
-            follower.scrub(chat)
-        return steps.empty_table(chat)
+            follower.scrub(snapshot)
+        return steps.empty_table(snapshot)
 
-    def _is_failing(self, chat: Conversation) -> bool:
-        return chat.exists and chat.head.summarising.failures > 0 and self._folder.serves(chat)
+    def _is_failing(self, snapshot: Snapshot) -> bool:
+        return (
+            snapshot.exists
+            and snapshot.head.summary_status.failures > 0
+            and self._summary_writer.serves(snapshot)
+        )
 
-    def _rest(self, chat: Conversation, fired: float | None, *, tidy: bool) -> bool:
+    def _rest(self, snapshot: Snapshot, fired: float | None, *, tidy: bool) -> bool:
         """Sweep, and set the timer. Return False if the conversation has changed meanwhile."""
-        store, log = self.service.store, chat.log
+        store, log = self.service.store, snapshot.log
         try:
             if tidy:
-                self.service.segments.collect(log, chat.head)
-                if chat.head.id is not None and steps.drop_unclaimed_spills(chat):
+                self.service.segments.collect(log, snapshot.head)
+                if snapshot.head.id is not None and steps.drop_unclaimed_spills(snapshot):
                     return False
-            times = self._follow(chat)
+            times = self._follow(snapshot)
         except MissingBlob as missing:
-            self.service.journal.newer(log, chat.state, missing)
+            self.service.journal.newer(log, snapshot.state, missing)
             return False
-        at = _earliest(*times, self._next_step_at(chat))
+        at = _earliest(*times, self._next_step_at(snapshot))
         if at is None:
             timers.disarm(store, log)
         else:
-            timers.arm(store, log, at, chat.now, fired=fired)
+            timers.arm(store, log, at, snapshot.now, fired=fired)
         # Another worker may have set an earlier time from a newer state, which this replaced.
-        latest = chat.at(self.service.journal.read(log))
+        latest = snapshot.at(self.service.journal.read(log))
         needed = self._next_step_at(latest)
-        same_head = latest.state.tally.checkpoint_ops == chat.state.tally.checkpoint_ops
+        same_head = latest.state.counters.checkpoint_ops == snapshot.state.counters.checkpoint_ops
         return same_head and _earliest(at, needed) == at
 
-    def _follow(self, chat: Conversation) -> list[float | None]:
-        return [sweep(chat), *(follower.follow(chat) for follower in self._followers)]
+    def _follow(self, snapshot: Snapshot) -> list[float | None]:
+        return [sweep(snapshot), *(follower.follow(snapshot) for follower in self._followers)]
 
-    def _next_step_at(self, chat: Conversation) -> float | None:
-        state = chat.state
-        return _earliest(state.expires_at, state.idle_at, self._folder.retry_at(chat))
+    def _next_step_at(self, snapshot: Snapshot) -> float | None:
+        state = snapshot.state
+        return _earliest(state.expires_at, state.idle_at, self._summary_writer.retry_at(snapshot))
 
 
 def _is_late(wake: Wake, now: float) -> bool:
@@ -237,8 +247,8 @@ def _progress(before: Head, after: Head) -> telemetry.Facts:
         facts["evicted"] = f"{before.archived_through + 1}-{after.archived_through}"
     if after.summary.through > before.summary.through:
         facts["summarised"] = f"{before.summary.through + 1}-{after.summary.through}"
-    if spent := after.summarising.tokens - before.summarising.tokens:
+    if spent := after.summary_status.tokens - before.summary_status.tokens:
         facts["model_tokens"] = spent
-    if after.summarising.failures > before.summarising.failures:
-        facts["model_error"] = after.summarising.last_error or ""
+    if after.summary_status.failures > before.summary_status.failures:
+        facts["model_error"] = after.summary_status.last_error or ""
     return facts

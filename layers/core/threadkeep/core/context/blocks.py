@@ -8,7 +8,7 @@ from threadkeep.core.context.render import UNLIMITED, Lens, Note, Trim, item_ids
 from threadkeep.core.entry import Entry
 from threadkeep.core.format import Format
 from threadkeep.core.parts import Part
-from threadkeep.core.policy import View
+from threadkeep.core.policy import ContextPolicy
 from threadkeep.core.tokens import TokenCounter, meter_for
 
 _CACHED_VIEWS = 4
@@ -18,7 +18,9 @@ _AS_STORED = Trim()
 _lenses: dict[tuple[object, ...], Lens] = {}
 
 
-def lens_for(format: Format, view: View, counter: TokenCounter | None, budget: int) -> Lens:
+def lens_for(
+    format: Format, view: ContextPolicy, counter: TokenCounter | None, budget: int
+) -> Lens:
     """Return the same lens for the same settings, since cached blocks are found by it."""
     cap = view.max_result_tokens
     key = format, view.tokenizer, id(counter), budget, cap  # The lens keeps its counter alive.

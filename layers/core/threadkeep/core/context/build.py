@@ -17,7 +17,7 @@ from threadkeep.core.context.select import Selection, Selector
 from threadkeep.core.context.window import WindowPolicy
 from threadkeep.core.entry import Entry, Format, Message
 from threadkeep.core.errors import BudgetTooSmall
-from threadkeep.core.policy import View
+from threadkeep.core.policy import ContextPolicy
 from threadkeep.core.tokens import TokenCounter
 from threadkeep.core.transcript import Transcript
 
@@ -27,9 +27,9 @@ MAX_BYTES = 3_900_000
 
 def build_context(
     transcript: Transcript,
-    policy: View,
+    policy: ContextPolicy,
     *,
-    view: View | None = None,
+    view: ContextPolicy | None = None,
     format: Format | None = None,
     input: Sequence[Entry] = (),
     recall: Sequence[Recollection] = (),
@@ -54,7 +54,11 @@ def build_context(
 
 class _Builder:
     def __init__(
-        self, reader: Reader, policy: View, view: View, chooser: WindowPolicy | None
+        self,
+        reader: Reader,
+        policy: ContextPolicy,
+        view: ContextPolicy,
+        chooser: WindowPolicy | None,
     ) -> None:
         self.reader, self.view, self.lens = reader, view, reader.lens
         self.room = self.lens.budget - reader.prompt_tokens

@@ -10,14 +10,14 @@ from threadkeep.core.context.render import NO_SEQ, Note
 from threadkeep.core.context.report import Change, OpenCall, Report, Source, Span, Usage
 from threadkeep.core.context.select import Selection
 from threadkeep.core.context.window import Window
-from threadkeep.core.policy import View
+from threadkeep.core.policy import ContextPolicy
 
 _MAX_LISTED = 50
 _KIND = re.compile(r"[\w.-]{1,40}", re.ASCII)  # An unknown block's type is the user's text.
 
 
 def explain(
-    view: View,
+    view: ContextPolicy,
     window: Window,
     selection: Selection,
     blocks: list[Block],

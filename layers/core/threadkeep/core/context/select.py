@@ -14,7 +14,7 @@ from threadkeep.core.context.reader import Reader, limit_of
 from threadkeep.core.context.render import UNLIMITED
 from threadkeep.core.context.window import Kept, Window, WindowPolicy
 from threadkeep.core.parts import Role
-from threadkeep.core.policy import View
+from threadkeep.core.policy import ContextPolicy
 from threadkeep.core.transcript import Summary
 
 _NO_SUMMARY = Summary()
@@ -42,7 +42,12 @@ class Selection:
 
 class Selector:
     def __init__(
-        self, reader: Reader, policy: View, view: View, room: int, chooser: WindowPolicy | None
+        self,
+        reader: Reader,
+        policy: ContextPolicy,
+        view: ContextPolicy,
+        room: int,
+        chooser: WindowPolicy | None,
     ) -> None:
         transcript = reader.transcript
         self.reader, self.view, self.chooser = reader, view, chooser

@@ -5,34 +5,34 @@ from typing import Any
 
 from peargent import ConversationHistory, HistoryConfig, storage  # type: ignore[import-untyped]
 
+from threadkeep.client.backend import is_address
+from threadkeep.client.memory import Memory
+from threadkeep.client.options import PolicyLike, layered
+from threadkeep.core.compactor import ModelFailure, ModelOutput, SummaryRequest
 from threadkeep.core.errors import ConfigurationError, InvalidRequest, NotFound
-from threadkeep.core.summarising import ModelFailure, SummaryRequest, Written
 from threadkeep.integrations.link import MemoryLike, memory_of
 from threadkeep.integrations.peargent.store import ThreadStore
-from threadkeep.library.backend import is_address
-from threadkeep.library.memory import Memory
-from threadkeep.library.options import PolicyLike, layered
-from threadkeep.llm.chat import Chat
+from threadkeep.llm.client import ModelClient
 from threadkeep.llm.summariser import ModelSummariser
 
 _DEFAULTS = {"max_messages": HistoryConfig.max_context_messages, "strategy": HistoryConfig.strategy}
 
 
-class Summariser(Chat):
+class Summariser(ModelClient):
     """A Peargent model as a compactor: `Memory(url, compactor=Summariser(model))`."""
 
     def __init__(self, model: Any = None) -> None:
         self.model = model
 
-    def __call__(self, request: SummaryRequest, /) -> Written:
+    def __call__(self, request: SummaryRequest, /) -> ModelOutput:
         return ModelSummariser(self, "peargent")(request)
 
     def complete(
         self, model: str, instructions: str, prompt: str, max_tokens: int, **options: Any
-    ) -> Written:
+    ) -> ModelOutput:
         if self.model is None:
             raise ModelFailure("no agent has run with this history yet")
-        return Written(self.model.generate(f"{instructions}\n\n{prompt}"))
+        return ModelOutput(self.model.generate(f"{instructions}\n\n{prompt}"))
 
 
 class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]

@@ -8,15 +8,15 @@ from typing import Any
 from peargent import storage  # type: ignore[import-untyped]
 from pydantic_core import to_jsonable_python
 
-from threadkeep.api.history import StoredMessage
+from threadkeep.client.conversation import Conversation
+from threadkeep.client.memory import Memory
 from threadkeep.core.entry import Entry, Message
 from threadkeep.core.errors import NotFound
 from threadkeep.core.policy import Policy
 from threadkeep.formats import format_named, shapes
 from threadkeep.integrations import envelope
 from threadkeep.integrations.link import Link
-from threadkeep.library.conversation import Conversation
-from threadkeep.library.memory import Memory
+from threadkeep.operations.history import StoredMessage
 
 _FRAMEWORK = "peargent"
 

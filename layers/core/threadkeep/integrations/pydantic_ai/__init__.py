@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any, Self
 
+from threadkeep.client.options import PolicyLike
 from threadkeep.integrations import needs_extra
 from threadkeep.integrations.link import Link, MemoryLike, memory_of
-from threadkeep.library.options import PolicyLike
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, RunContext

@@ -1,0 +1,286 @@
+"""The library's entry point."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self, Unpack
+
+from threadkeep import plain
+from threadkeep.client import transfer
+from threadkeep.client.backend import Backend, given, is_address
+from threadkeep.client.conversation import Conversation
+from threadkeep.client.embedded import Embedded
+from threadkeep.client.options import MessageReference, PolicyLike, TurnOptions, layered
+from threadkeep.client.past import Load
+from threadkeep.client.tenants import Tenants
+from threadkeep.client.transfer import Line
+from threadkeep.client.turn import Turn
+from threadkeep.core import names
+from threadkeep.core.compactor import Compactor
+from threadkeep.core.context import Context, TokenCounter, WindowPolicy
+from threadkeep.core.entry import Message
+from threadkeep.core.errors import ConfigurationError
+from threadkeep.core.policy import FormatName, Policy
+from threadkeep.core.ports import Store
+from threadkeep.formats.objects import Messages
+from threadkeep.log.eviction import Hook
+from threadkeep.log.keys import Principal
+from threadkeep.memories.rules import Kind
+from threadkeep.operations import conversations, maintenance, memories, search, users
+from threadkeep.operations.conversations import Status
+from threadkeep.operations.memories import StoredMemory
+from threadkeep.operations.operation import Operation, ReplyT
+from threadkeep.operations.search import Hit
+from threadkeep.operations.transfer import Restored
+from threadkeep.settings import Settings
+from threadkeep.stores import Storage
+from threadkeep.wiring import build_worker, open_service
+
+
+class Memory:
+    """Conversations in a store, or at a service. Make one, and share it between threads.
+
+    `url` is a store's URL, a service's address, or your own Store or Storage. `policy` fills
+    the fields that a conversation has not set, and `conversation_id` is for calls that give none.
+    `api_key` and `timeout` are for a service.
+
+    The rest set up the work done in this process, so a service does not take them. With
+    `worker=False`, background work waits for `drain()` or for another process.
+    """
+
+    def __init__(
+        self,
+        url: str | Store | Storage | None = None,
+        *,
+        policy: PolicyLike | None = None,
+        conversation_id: str | None = None,
+        api_key: str | None = None,
+        timeout: float = 35.0,
+        tenant: str | None = None,
+        model: str | None = None,
+        compactor: Compactor | None = None,
+        counter: TokenCounter | None = None,
+        window: WindowPolicy | None = None,
+        on_evict: Hook | None = None,
+        worker: bool = True,
+    ) -> None:
+        settings = Settings.from_env()
+        url = settings.store if url is None else url
+        self.policy, self.conversation_id = layered(None, policy), conversation_id
+        self._defaults, self._plug_ins = settings.policy, given(counter=counter, window=window)
+        self._backend: Backend
+        self._tenants: Tenants | None = None
+        if isinstance(url, str) and is_address(url):
+            from threadkeep.client.remote import Remote
+
+            local = given(tenant=tenant, model=model, compactor=compactor, on_evict=on_evict)
+            if unused := [*local, *self._plug_ins]:
+                raise ConfigurationError(
+                    f"{', '.join(unused)}: a service has its own, so leave this out", unused[0]
+                )
+            key = api_key or os.environ.get("THREADKEEP_API_KEY", "")
+            self._backend = Remote(url.strip(), key.strip(), timeout)
+        else:
+            storage = _storage(url)
+            settings = replace(settings, model=model or settings.model)
+            if isinstance(url, str):
+                settings = replace(settings, store=url)
+            principal = _principal(tenant)
+            service = open_service(settings, storage=storage, optimistic=True, **self._plug_ins)
+            make_worker = partial(build_worker, service, hook=on_evict, compactor=compactor)
+            self._backend = Embedded(service, principal, make_worker, owns_store=storage is None)
+            self._tenants = Tenants(service, tenant)
+            if worker:
+                self._backend.background.start()
+        self._finalizer = weakref.finalize(self, _close_soon, self._backend)
+        self._finalizer.atexit = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    @property
+    def embedded(self) -> bool:
+        """Whether this process works on the store itself, and not through a service."""
+        return isinstance(self._backend, Embedded)
+
+    @property
+    def closed(self) -> bool:
+        return not self._finalizer.alive
+
+    def conversation(
+        self,
+        id: str | None = None,
+        *,
+        user_id: str | None = None,
+        policy: PolicyLike | None = None,
+        format: FormatName | None = None,
+        agent: str | None = None,
+    ) -> Conversation:
+        """A handle whose user, policy, format and agent go with each of its calls."""
+        id = self.conversation_id if id is None else id
+        return Conversation(self, self._unstored, id, user_id, layered(None, policy), format, agent)
+
+    def turn(
+        self,
+        input: str | Messages = None,
+        *,
+        conversation_id: str | None = None,
+        user_id: str | None = None,
+        **options: Unpack[TurnOptions],
+    ) -> Turn:
+        """A turn in this conversation or the default one. With neither, there is no memory."""
+        return self.conversation(conversation_id, user_id=user_id).turn(input, **options)
+
+    def conversations(
+        self, *, user_id: str | None = None, after: str | None = None
+    ) -> Iterator[Status]:
+        """The tenant's or one user's conversations, fetched a page at a time."""
+        return self._listed(conversations.list_conversations, given(user_id=user_id, after=after))
+
+    def search(
+        self,
+        query: str,
+        *,
+        user_id: str | None = None,
+        conversation_id: str | None = None,
+        limit: int = 10,
+    ) -> list[Hit]:
+        """Find messages in one conversation, or in all of a user's, best first."""
+        if user_id is None and conversation_id is None:
+            conversation_id = self.conversation_id
+        fields = given(query=query, user_id=user_id, conversation_id=conversation_id, limit=limit)
+        return self.call(search.search, fields).data
+
+    def memories(
+        self, user_id: str, *, query: str | None = None, kind: Kind | None = None
+    ) -> Iterator[StoredMemory]:
+        """A user's long-term memories. With a query, those that match, best first."""
+        return self._listed(memories.list_memories, given(user_id=user_id, query=query, kind=kind))
+
+    def remember(
+        self,
+        user_id: str,
+        text: str,
+        *,
+        kind: Kind = "fact",
+        source: MessageReference | None = None,
+    ) -> StoredMemory:
+        """Add a long-term memory. Erasing the message that is its source erases it too."""
+        fields = given(user_id=user_id, text=text, kind=kind, source=source)
+        return self.call(memories.add_memory, fields)
+
+    def update_memory(
+        self,
+        user_id: str,
+        memory_id: str,
+        text: str | None = None,
+        *,
+        kind: Kind | None = None,
+        source: MessageReference | None = None,
+    ) -> StoredMemory:
+        """Correct a memory, keeping the old text as its history. With no text, confirm it."""
+        fields = given(user_id=user_id, memory_id=memory_id, text=text, kind=kind, source=source)
+        return self.call(memories.update_memory, fields)
+
+    def forget(self, user_id: str, memory_id: str) -> None:
+        """Erase a long-term memory. The messages that it came from stay."""
+        self.call(memories.delete_memory, {"user_id": user_id, "memory_id": memory_id})
+
+    def users(self) -> Iterator[str]:
+        """The users who have long-term memories."""
+        return (user.id for user in self._listed(users.list_users, {}))
+
+    def erase_user(self, user_id: str) -> None:
+        """Erase all of a user's conversations and memories."""
+        self.call(users.delete_user, {"user_id": user_id})
+
+    def export(self, *conversation_ids: str, user_id: str | None = None) -> Iterator[Line]:
+        """The lines of an export file: these conversations, one user's data, or everything.
+
+        Everything is every tenant of the store, unless this Memory was given one or is at a
+        service. What is damaged is left out, and named by a DamagedData after the last line.
+        """
+        self._open()
+        return transfer.export(self.call, self._tenants, conversation_ids, user_id)
+
+    def restore(self, line: Mapping[str, Any]) -> Restored | StoredMemory | None:
+        """Store the next line of an export, or a plain `{"id", "messages"}`. Safe to repeat.
+
+        Raises Conflict if a different conversation has the id. A line that names a tenant goes to
+        that tenant, and raises Conflict if this Memory was given another or is at a service.
+        """
+        self._open()
+        return transfer.restore(self.call, self._tenants, line)
+
+    def redrive(self) -> int:
+        """Queue the background work whose wake-up was lost. Return how many jobs that was."""
+        page = self.call(maintenance.redrive, {})
+        requeued = page.requeued
+        while page.has_more:
+            page = self.call(maintenance.redrive, {"after": page.next_after})
+            requeued += page.requeued
+        return requeued
+
+    def drain(self) -> None:
+        """Wait for the background work that is due. A failing model shows in a status instead.
+
+        A service is asked about the last 1,000 conversations that this object wrote to.
+        """
+        self._open().drain()
+
+    def close(self) -> None:
+        """Stop the worker and disconnect. Work still pending is done by the next process."""
+        if self._finalizer.detach():
+            self._backend.close()
+
+    def call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
+        """Run an operation of `threadkeep.operations`. The other methods are made of this."""
+        return self._open().call(operation, fields)
+
+    def _open(self) -> Backend:
+        if self.closed:
+            raise ConfigurationError("this Memory is closed")
+        return self._backend
+
+    def _listed(self, operation: Operation[Any, Any], fields: dict[str, Any]) -> Iterator[Any]:
+        while True:
+            page = self.call(operation, fields)
+            yield from page.data
+            if not page.has_more:
+                return
+            fields["after"] = page.data[-1].id
+
+    def _unstored(self, history: list[Message], policy: Policy | None, system: Any) -> Load:
+        policy = layered(layered(self._defaults, self.policy), policy)
+
+        def load(unsaved: list[Message], format: FormatName | None) -> Context:
+            options = given(format=format, system=system, **self._plug_ins)
+            return plain.context([*history, *unsaved], policy, **options)
+
+        return load
+
+
+def _storage(source: str | Store | Storage | None) -> Storage | None:
+    if source is None or isinstance(source, str):
+        return None
+    if isinstance(source, os.PathLike):
+        raise ConfigurationError(f"give the store as a URL, such as sqlite:///{source}", "url")
+    return source if isinstance(source, Storage) else Storage(source)
+
+
+def _principal(tenant: str | None) -> Principal:
+    try:
+        return Principal() if tenant is None else Principal(names.check_id(tenant))
+    except ValueError as error:
+        raise ConfigurationError(f"tenant {error}", "tenant") from None
+
+
+def _close_soon(backend: Backend) -> None:
+    # The collector may run on one of the threads that closing waits for.
+    threading.Thread(target=backend.close, daemon=True).start()

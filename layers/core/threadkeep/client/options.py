@@ -1,0 +1,79 @@
+"""Keyword arguments that several methods share."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, TypedDict
+
+from pydantic import ValidationError
+
+from threadkeep.core.errors import InvalidRequest
+from threadkeep.core.policy import FormatName, Policy, Strategy, Tokenizer
+from threadkeep.formats.objects import Messages
+from threadkeep.operations.operation import invalid
+
+PolicyLike = Policy | Mapping[str, Any]
+
+
+class ViewOptions(TypedDict, total=False):
+    """The fields of a policy that one call may override."""
+
+    strategy: Strategy
+    max_tokens: int
+    max_messages: int | None
+    summary_in: Literal["message", "system"]
+    reserve_tokens: int
+    max_result_tokens: int | None
+    tokenizer: Tokenizer
+    cache_markers: bool
+
+
+class ContextOptions(ViewOptions, total=False):
+    format: FormatName | None
+    system: Any
+    """Replaces the system prompt for this call alone."""
+    recall: str | None
+    """Add what best matches this from old turns and the user's memories."""
+    profile: bool
+    """Add the user's profile."""
+    begin_turn: bool
+    """Give the context an `erasure_token`. A `turn()` does this by itself."""
+
+
+class TurnOptions(ContextOptions, total=False):
+    agent: str | None
+    history: Messages
+    """Use these messages as the past. Nothing is loaded or saved."""
+    memory: bool
+    """False: nothing is loaded or saved."""
+
+
+class Filter(TypedDict, total=False):
+    after: int | None
+    """Go on from this seq, in the given order."""
+    order: Literal["asc", "desc"]
+    role: Literal["system", "developer", "user", "assistant", "model", "tool"] | None
+    agent: str | None
+    limit: int | None
+    """Stop after this many. Default: all."""
+
+
+class MessageReference(TypedDict):
+    """The message that a memory came from."""
+
+    conversation_id: str
+    seq: int
+
+
+def layered(below: Policy | None, above: PolicyLike | None) -> Policy | None:
+    """The fields given in either, the upper one's first."""
+    if above is None:
+        return below
+    if isinstance(above, Policy):
+        if below is None:
+            return above
+        above = above.model_dump(exclude_unset=True)
+    if not isinstance(above, Mapping):
+        raise InvalidRequest("policy must be a Policy, or a dict of its fields", "policy")
+    try:
+        return Policy(**(below.model_dump(exclude_unset=True) if below else {}) | dict(above))
+    except ValidationError as error:
+        raise invalid(error) from None

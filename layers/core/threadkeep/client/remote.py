@@ -1,0 +1,187 @@
+"""The same operations, sent to a service."""
+
+import os
+import secrets
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+import httpx2
+import stamina
+from pydantic import BaseModel
+
+from threadkeep import __version__
+from threadkeep.concurrency import Cache, Lock
+from threadkeep.core import errors, jsonvalue, limits, names
+from threadkeep.core.errors import ConfigurationError, ThreadkeepError, Unavailable
+from threadkeep.operations.conversations import get_conversation
+from threadkeep.operations.operation import HEADERS, Operation, ReplyT
+
+_ERRORS = {
+    kind.code: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, ThreadkeepError)
+}
+# Besides GET and PUT, sending these twice has the effect and the answer of sending them once.
+_REPEATABLE = {
+    "add_memory",
+    "append",
+    "compact",
+    "delete_conversation",
+    "delete_user",
+    "preview_context",
+    "redrive",
+    "restore_conversation",
+    "search",
+    "unpin",
+    "update_conversation",
+}
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+_ATTEMPTS = 6
+_LONGEST_WAIT_SECONDS = 10
+_WATCHED_CONVERSATIONS = 1_000
+_DRAIN_SECONDS = 600
+
+
+class _TurnedAway(Unavailable):
+    """The service never began the request, so any request may be sent again."""
+
+    wait: float | None = None
+
+
+class Remote:
+    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        if not api_key:
+            raise ConfigurationError("a service needs a key: set THREADKEEP_API_KEY or api_key")
+        if not (api_key.isascii() and api_key.isprintable()):
+            raise ConfigurationError("the API key has a character that no key has")
+        try:
+            self._url = httpx2.URL(url.rstrip("/").removesuffix("/v1"))
+        except httpx2.InvalidURL:
+            raise ConfigurationError("the service's address is not a valid URL") from None
+        self._api_key, self._timeout = api_key, timeout
+        self._clients: dict[int, httpx2.Client] = {}
+        self._written: Cache[str, None] = Cache(_WATCHED_CONVERSATIONS)
+        self._lock = Lock()
+
+    @property
+    def _http(self) -> httpx2.Client:
+        """One for each process: a forked child must not read its parent's answers."""
+        with self._lock:
+            if (pid := os.getpid()) not in self._clients:
+                self._clients[pid] = httpx2.Client(
+                    base_url=self._url,
+                    headers={
+                        "authorization": f"Bearer {self._api_key}",
+                        "content-type": "application/json",
+                        "user-agent": f"threadkeep/{__version__}",
+                    },
+                    timeout=httpx2.Timeout(self._timeout, connect=min(self._timeout, 5)),
+                )
+            return self._clients[pid]
+
+    def call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
+        if "idempotency_key" in operation.request.model_fields:
+            fields = {"idempotency_key": secrets.token_urlsafe(16), **fields}
+        request = self._request(operation, _sendable(operation.parse(fields)))
+        repeatable = operation.method in ("GET", "PUT") or operation.name in _REPEATABLE
+
+        def retry(error: BaseException) -> bool | float:
+            if isinstance(error, _TurnedAway):
+                return error.wait or True
+            return repeatable and isinstance(error, Unavailable)
+
+        for attempt in stamina.retry_context(
+            retry, _ATTEMPTS, None, wait_jitter=0.2, name=f"threadkeep.{operation.name}"
+        ):
+            with attempt:
+                body = self._send(request)
+        if operation.method != "GET" and operation.name not in ("preview_context", "search"):
+            self._watch(body["id"] if operation.name == "fork" else fields.get("conversation_id"))
+        # A later release of the service may have added fields.
+        return operation.reply.model_validate(body, extra="ignore")
+
+    def drain(self) -> None:
+        """Wait until none of the conversations last written to has work pending."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        for conversation_id in self._written.keys():  # noqa: SIM118
+            pause = 0.01
+            while self._is_busy(conversation_id):
+                if time.monotonic() > deadline:
+                    raise Unavailable(f"work is still pending after {_DRAIN_SECONDS} seconds")
+                time.sleep(pause := min(2 * pause, 1))
+            self._written.pop(conversation_id)
+
+    def close(self) -> None:
+        if client := self._clients.get(os.getpid()):
+            client.close()
+
+    def _watch(self, conversation_id: str | None) -> None:
+        if conversation_id is not None:
+            self._written.put(conversation_id, None)
+
+    def _is_busy(self, conversation_id: str) -> bool:
+        try:
+            status = self.call(get_conversation, {"conversation_id": conversation_id})
+        except errors.NotFound:
+            return False
+        return status.compaction.state == "pending"
+
+    def _request(self, operation: Operation[Any, Any], fields: dict[str, Any]) -> httpx2.Request:
+        steps = {name: quote(str(fields.pop(name)), safe="") for name in operation.path_fields}
+        headers = {HEADERS[name]: _header(fields.pop(name)) for name in HEADERS if name in fields}
+        path = operation.path.format(**steps).replace("%3F", names.QUESTION_MARK)
+        if not operation.has_body:
+            return self._http.build_request(operation.method, path, params=fields, headers=headers)
+        body = jsonvalue.encode({name: jsonvalue.admit(fields[name], name) for name in fields})
+        if len(body) > limits.REQUEST_BYTES:
+            raise errors.TooLarge(f"the body is over the limit of {limits.REQUEST_BYTES:,} bytes")
+        return self._http.build_request(operation.method, path, content=body, headers=headers)
+
+    def _send(self, request: httpx2.Request) -> Any:
+        try:
+            response = self._http.send(request)
+        except httpx2.RequestError as error:
+            kind = _TurnedAway if isinstance(error, _NEVER_SENT) else Unavailable
+            raise kind(f"no answer from {request.url.netloc.decode()}: {error}") from error
+        if response.is_success:
+            with suppress(ValueError):
+                return jsonvalue.decode(response.content)
+        raise _error_of(response)
+
+
+def _sendable(value: Any) -> Any:
+    """The fields that were given. Messages pass untouched, as pydantic would change some JSON."""
+    if isinstance(value, BaseModel):
+        return {name: _sendable(getattr(value, name)) for name in value.model_fields_set}
+    if isinstance(value, list):
+        return [_sendable(item) for item in value]
+    return value.isoformat() if isinstance(value, datetime) else value
+
+
+def _header(key: str) -> str:
+    """A key that no header can carry goes as its fingerprint."""
+    carried = key.isascii() and key.isprintable() and key == key.strip()
+    return key if carried else names.fingerprint(jsonvalue.encode(key))
+
+
+def _error_of(response: httpx2.Response) -> ThreadkeepError:
+    with suppress(ValueError, LookupError, TypeError):
+        error = jsonvalue.decode(response.content)["error"]
+        return _ERRORS[error["code"]](error["message"], error["param"])
+    # Something in front of the service answered, such as API Gateway or a proxy.
+    status = response.status_code
+    said = f"{response.url.netloc.decode()} answered {status} {response.reason_phrase}"
+    if status == 429:
+        throttled, wait = _TurnedAway(said), response.headers.get("retry-after", "")
+        throttled.wait = min(float(wait), _LONGEST_WAIT_SECONDS) if wait.isdecimal() else None
+        return throttled
+    if status >= 500 or status == 408:
+        return Unavailable(said)
+    if status in (401, 403):
+        return errors.Unauthorized(f"{said}: check the API key")
+    if status == 413:
+        return errors.TooLarge(said)
+    return ConfigurationError(f"{said}, and not as threadkeep does: check the address")

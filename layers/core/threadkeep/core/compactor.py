@@ -1,0 +1,41 @@
+"""The plug-in point for whatever writes summaries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from threadkeep.core.entry import Entry
+
+
+@dataclass(frozen=True)
+class SummaryRequest:
+    previous: str
+    """The summary of all before `entries`. Empty the first time."""
+    entries: Sequence[Entry]
+    transcript: str
+    """The entries as dated text, with large bodies shortened."""
+    max_tokens: int
+    model: str | None = None
+    instructions: str | None = None
+
+
+class ModelOutput(NamedTuple):
+    text: str
+    tokens_spent: int = 0
+
+
+class Compactor(Protocol):
+    def __call__(self, request: SummaryRequest, /) -> str | ModelOutput:
+        """Return one summary of `previous` and the entries. Raise to be tried again later."""
+
+
+class ModelFailure(Exception):
+    """A model gave nothing usable. The message is shown to users, so it holds no stored text."""
+
+    def __init__(self, message: str, tokens_spent: int = 0) -> None:
+        super().__init__(message)
+        self.tokens_spent = tokens_spent
+
+
+class InputTooLong(ModelFailure):
+    """The request was over the model's window, so a smaller one may work."""

@@ -1,0 +1,79 @@
+"""A conversation's immutable blobs, and the rule for when one may be removed.
+
+A name is `<label>.<stamp>.<random>.<extension>`. The stamp is the generation that the blob was
+written for or, for a spilled record, its log position. Once the conversation is past the stamp,
+a blob that its head does not name can never come to be named.
+"""
+
+import gzip
+import re
+import secrets
+import zlib
+from collections.abc import Collection
+
+from threadkeep.core.head import Head
+from threadkeep.core.ports import Archive
+from threadkeep.log import codec
+
+SEGMENT = "jsonl.gz"
+PART = "json.gz"
+SPILL = "record"
+_NAME = re.compile(r"(?P<label>[^.]+)\.(?P<stamp>\d+)\..+")
+
+
+class MissingBlob(Exception):
+    """The state that named this blob is out of date, or the archive has lost it."""
+
+
+class Blobs:
+    """Segments have a folder to themselves, so that query engines can read all of it."""
+
+    def __init__(self, archive: Archive) -> None:
+        self._archive = archive
+
+    def write(self, log: str, label: str, stamp: int, extension: str, data: bytes) -> str:
+        name = f"{label}.{stamp}.{secrets.token_hex(4)}.{extension}"
+        self._archive.write(_folder(log, name), name, gzip.compress(data, 3, mtime=0))
+        return name
+
+    def read(self, log: str, name: str) -> bytes:
+        data = self._archive.read(_folder(log, name), name)
+        if data is None:
+            raise MissingBlob(self.locate(log, name))
+        try:
+            return gzip.decompress(data)
+        except (EOFError, gzip.BadGzipFile, zlib.error):
+            raise codec.damaged(self.locate(log, name)) from None
+
+    def locate(self, log: str, name: str = "") -> str:
+        """Where a blob is or, with no name, the folder of the segments."""
+        return self._archive.locate(_folder(log, name or SEGMENT), name)
+
+    def remove(self, log: str, names: Collection[str]) -> None:
+        for folder in {_folder(log, name) for name in names}:
+            self._archive.remove(folder, [n for n in names if _folder(log, n) == folder])
+
+    def spills(self, log: str) -> dict[str, int]:
+        """The spilled records, each with the log position that it was written for."""
+        found = map(_NAME.fullmatch, self._archive.names(_folder(log, PART)))
+        return {name[0]: int(name["stamp"]) for name in found if name and name["label"] == SPILL}
+
+    def collect(self, log: str, head: Head, named: Collection[str]) -> bool:
+        """Remove every blob that is not in `named` and that no work in flight can still commit.
+
+        Return whether any was spared that the next checkpoint or two would pass.
+        """
+        garbage, spared = [], False
+        for extension in (SEGMENT, PART):
+            for name in self._archive.names(_folder(log, extension)):
+                if (parts := _NAME.fullmatch(name)) and name not in named:
+                    passed = head.floor if parts["label"] == SPILL else head.generation
+                    if int(parts["stamp"]) < passed:
+                        garbage.append(name)
+                    spared = spared or passed <= int(parts["stamp"]) <= passed + 1
+        self.remove(log, garbage)
+        return spared
+
+
+def _folder(log: str, name: str) -> str:
+    return f"{log}/archive" if name.endswith(SEGMENT) else f"{log}/parts"

@@ -1,0 +1,308 @@
+"""The stored form of records and messages, as docs/architecture.md describes it.
+
+Every stored field is named here in full, so renaming something in the code cannot change the
+format. A field or a version that this release does not know was written by a later one. Reading on
+would drop it at the next write, so it raises NewerData.
+"""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from threadkeep.core import jsonvalue
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import DamagedData, NewerData
+from threadkeep.core.head import (
+    Cleanup,
+    EarlierSummary,
+    ErasedKeys,
+    Head,
+    Node,
+    Pin,
+    Receipt,
+    SummaryStatus,
+)
+from threadkeep.core.policy import Policy
+from threadkeep.core.state import Checkpoint, Counters, Record
+from threadkeep.core.transcript import Summary
+from threadkeep.formats import FORMATS
+
+VERSION = 1
+Json = dict[str, Any]
+
+
+def pack(value: Json) -> bytes:
+    return jsonvalue.encode({"v": VERSION, **value})
+
+
+def unpack(data: bytes) -> Json:
+    try:
+        value: Json = jsonvalue.decode(data)
+        is_newer = value["v"] > VERSION
+    except (ValueError, KeyError, TypeError):
+        raise DamagedData("a stored value is not the JSON that threadkeep writes") from None
+    if is_newer:
+        raise NewerData(
+            f"this data has format version {value['v']} and this release reads up to {VERSION}: "
+            "upgrade threadkeep"
+        )
+    return value
+
+
+def number_in(data: bytes | None, name: str) -> float:
+    """A field of a row that the worker can do without. A missing or damaged row gives 0."""
+    try:
+        return float(unpack(data)[name]) if data else 0.0
+    except (DamagedData, KeyError, TypeError, ValueError):
+        return 0.0
+
+
+@contextmanager
+def decoding(what: str) -> Iterator[None]:
+    """Report a value of the wrong shape as damage to `what`."""
+    try:
+        yield
+    except (DamagedData, AttributeError, LookupError, TypeError, ValueError):
+        raise damaged(what) from None
+
+
+def damaged(what: str) -> DamagedData:
+    return DamagedData(f"{what} is damaged: restore it from a backup, or erase what it belongs to")
+
+
+def known(row: Json, names: Collection[str]) -> Json:
+    """Return the row, provided that it has no field but these."""
+    for name in row:
+        if name not in names:
+            raise _newer(f"a field {name[:40]!r}")
+    return row
+
+
+def _newer(what: str) -> NewerData:
+    return NewerData(f"this data has {what}, from a later release: upgrade threadkeep")
+
+
+def _items(values: list[Any], count: int) -> list[Any]:
+    """The same check, for a value that is stored as a list."""
+    if len(values) > count:
+        raise _newer("a longer list")
+    return values
+
+
+_ENTRY_FIELDS = {"v", "conversation_id", "seq", "op", "created_at", "agent", "format", "message"}
+
+
+def dump_entry(entry: Entry, op: str | None = None, at: float | None = None) -> Json:
+    """Leaves out what the enclosing record says, so that a usual turn fits one write unit."""
+    row: Json = {"seq": entry.seq}
+    if entry.append_id != op:
+        row["op"] = entry.append_id
+    if entry.created_at != at:
+        row["created_at"] = entry.created_at
+    if entry.agent is not None:
+        row["agent"] = entry.agent
+    row["format"], row["message"] = entry.format.name, entry.message
+    return row
+
+
+def load_entry(row: Json, op: str = "", at: float = 0.0) -> Entry:
+    if known(row, _ENTRY_FIELDS)["format"] not in FORMATS:
+        raise _newer(f"messages in the format {row['format'][:40]!r}")
+    return Entry(
+        seq=row["seq"],
+        message=row["message"],
+        format=FORMATS[row["format"]],
+        created_at=row.get("created_at", at),
+        agent=row.get("agent"),
+        append_id=row.get("op", op),
+    )
+
+
+_RECORD_FIELDS = {"v", "at", "op", "head", "tally", "receipt", "cause", "entries"}
+
+
+def dump_record(record: Record) -> Json:
+    row: Json = {"at": round(record.at * 1000), "op": record.op}
+    if record.checkpoint:
+        row["head"] = _dump_head(record.checkpoint.head)
+        row["tally"] = _dump_counters(record.checkpoint.counters)
+    if record.receipt:
+        row["receipt"] = record.receipt
+    if record.cause:
+        row["cause"] = record.cause
+    if record.entries:
+        row["entries"] = [dump_entry(entry, record.op, record.at) for entry in record.entries]
+    return row
+
+
+def load_record(row: Json) -> Record:
+    op, at = known(row, _RECORD_FIELDS)["op"], row["at"] / 1000
+    checkpoint = None
+    if "head" in row:
+        checkpoint = Checkpoint(_load_head(row["head"]), _load_counters(row["tally"]))
+    entries = tuple(load_entry(entry, op, at) for entry in row.get("entries", ()))
+    receipt = tuple(_items(row.get("receipt", []), 2)) or None
+    return Record(op, at, checkpoint, entries, receipt, row.get("cause", ""))
+
+
+def dump_node(node: Node) -> list[Any]:
+    return [node.level, node.first, node.last, node.name, node.written_at_seq]
+
+
+def load_node(values: list[Any]) -> Node:
+    level, first, last, name, at_seq = _items(values, 5)
+    return Node(level=level, first=first, last=last, name=name, written_at_seq=at_seq)
+
+
+def dump_summary(summary: Summary) -> Json:
+    return {
+        "text": summary.text,
+        "through": summary.through,
+        "rollup": summary.rollup,
+        "cut": summary.cut,
+    }
+
+
+def load_summary(row: Json) -> Summary:
+    known(row, ("text", "through", "rollup", "cut"))
+    return Summary(text=row["text"], through=row["through"], rollup=row["rollup"], cut=row["cut"])
+
+
+def _dump_counters(counters: Counters) -> Json:
+    return {
+        "last_seq": counters.last_seq,
+        "messages": counters.messages,
+        "appended_at": counters.appended_at,
+        "receipts": [[r.key, r.body, r.first_seq, r.last_seq] for r in counters.receipts],
+        "checkpoint_ops": counters.checkpoint_ops,
+    }
+
+
+def _load_counters(row: Json) -> Counters:
+    known(row, ("last_seq", "messages", "appended_at", "receipts", "checkpoint_ops"))
+    return Counters(
+        last_seq=row["last_seq"],
+        messages=row["messages"],
+        appended_at=row["appended_at"],
+        receipts=tuple(
+            Receipt(key=key, body=body, first_seq=first, last_seq=last)
+            for key, body, first, last in _lists(row["receipts"], 4)
+        ),
+        checkpoint_ops=tuple(row["checkpoint_ops"]),
+    )
+
+
+def _dump_head(head: Head) -> Json:
+    """Fields that have their first value are left out."""
+    return {name: value for name, value in _head_fields(head).items() if value != _BLANK_HEAD[name]}
+
+
+def _head_fields(head: Head) -> Json:
+    model = head.summary_status
+    return {
+        "epoch": head.epoch,
+        "generation": head.generation,
+        "floor": head.floor,
+        "scrub_below": head.scrub_below,
+        "remains": [[old.epoch, old.id, old.user_id, old.expired] for old in head.cleanups],
+        "erasures": head.erasures,
+        "erased_keys": [[keys.until, keys.fingerprints] for keys in head.erased_keys],
+        "id": head.id,
+        "tenant": head.tenant,
+        "user_id": head.user_id,
+        "format": head.format,
+        "created_at": head.created_at,
+        "metadata": head.metadata,
+        "policy": head.policy,
+        "default_policy": head.default_policy,
+        "system": [dump_entry(entry) for entry in head.system],
+        "opening": head.opening,
+        "revised": head.revised,
+        "pins": [[pin.seq, [dump_entry(entry) for entry in pin.group]] for pin in head.pins],
+        "request": head.request and dump_entry(head.request),
+        "archived_through": head.archived_through,
+        "manifest": [dump_node(node) for node in head.manifest],
+        "hidden": head.hidden,
+        "removals": head.removals,
+        "summary": dump_summary(head.summary),
+        "widened": head.widened,
+        "fallbacks": [[fallback.cut, fallback.name] for fallback in head.earlier_summaries],
+        "summarising": {
+            "owed": model.owed,
+            "failures": model.failures,
+            "retry_at": model.retry_at,
+            "last_error": model.last_error,
+            "tokens": model.tokens,
+        },
+        "compact_now": head.compact_now,
+    }
+
+
+_BLANK_HEAD = _head_fields(Head())
+
+
+def _load_head(stored: Json) -> Head:
+    row = _BLANK_HEAD | known(stored, _BLANK_HEAD)
+    model = known(row["summarising"], _BLANK_HEAD["summarising"])
+    return Head(
+        epoch=row["epoch"],
+        generation=row["generation"],
+        floor=row["floor"],
+        scrub_below=row["scrub_below"],
+        cleanups=tuple(
+            Cleanup(epoch=epoch, id=id, user_id=user_id, expired=expired)
+            for epoch, id, user_id, expired in _lists(row["remains"], 4)
+        ),
+        erasures=row["erasures"],
+        erased_keys=tuple(
+            ErasedKeys(until=until, fingerprints=tuple(fingerprints))
+            for until, fingerprints in _lists(row["erased_keys"], 2)
+        ),
+        id=row["id"],
+        tenant=row["tenant"],
+        user_id=row["user_id"],
+        format=row["format"],
+        created_at=row["created_at"],
+        metadata=dict(row["metadata"]),
+        policy=_load_policy(row["policy"]),
+        default_policy=_load_policy(row["default_policy"]),
+        system=tuple(map(load_entry, row["system"])),
+        opening=tuple(row["opening"]),
+        revised=row["revised"],
+        pins=tuple(
+            Pin(seq=seq, group=tuple(map(load_entry, group)))
+            for seq, group in _lists(row["pins"], 2)
+        ),
+        request=row["request"] and load_entry(row["request"]),
+        archived_through=row["archived_through"],
+        manifest=tuple(map(load_node, row["manifest"])),
+        hidden=tuple((first, last) for first, last in _lists(row["hidden"], 2)),
+        removals=row["removals"],
+        summary=load_summary(row["summary"]),
+        widened=row["widened"],
+        earlier_summaries=tuple(
+            EarlierSummary(cut=cut, name=name) for cut, name in _lists(row["fallbacks"], 2)
+        ),
+        summary_status=SummaryStatus(
+            owed=model["owed"],
+            failures=model["failures"],
+            retry_at=model["retry_at"],
+            last_error=model["last_error"],
+            tokens=model["tokens"],
+        ),
+        compact_now=row["compact_now"],
+    )
+
+
+def _load_policy(fields: Json) -> Json:
+    """A policy's field names are part of the public interface, so they are stored as they are."""
+    try:
+        if fields:
+            Policy.model_validate(fields)
+    except ValueError:
+        raise _newer("a policy field or value") from None
+    return dict(fields)
+
+
+def _lists(rows: list[list[Any]], count: int) -> Iterator[list[Any]]:
+    return (_items(values, count) for values in rows)

@@ -1,0 +1,93 @@
+"""Which conversations a tenant or a user has.
+
+A row is written before the conversation's first record and removed after its tombstone, so none
+is ever missed. A row may therefore name a conversation that does not exist: check the log.
+"""
+
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from threadkeep.core import names
+from threadkeep.core.errors import DamagedData
+from threadkeep.core.head import Cleanup, Head
+from threadkeep.core.ports import Store
+from threadkeep.log import codec
+from threadkeep.log.journal import Journal
+
+
+class DirectoryRow(NamedTuple):
+    id: str
+    epoch: int
+
+    def names(self, head: Head, user_id: str | None) -> bool:
+        """Whether this row, from that user's list or the tenant's, is the conversation's own."""
+        return head.id is not None and head.epoch == self.epoch and user_id in (None, head.user_id)
+
+
+class Directory:
+    def __init__(self, store: Store, journal: Journal) -> None:
+        self._store, self._journal = store, journal
+
+    def add(self, before: Head, head: Head) -> None:
+        """List `head` wherever `before` is not listed already."""
+        assert head.id is not None
+        tenant = names.slug(head.tenant)
+        listed = _partitions(tenant, before.user_id) if before.epoch == head.epoch else []
+        for partition in _partitions(tenant, head.user_id):
+            if partition not in listed:
+                row = codec.pack({"id": head.id, "epoch": head.epoch})
+                self._store.put(partition, _key(head.id, head.epoch), row)
+        if head.user_id is not None and _partitions(tenant, head.user_id) != listed:
+            self.mark_active(names.user_name(tenant, head.user_id), names.digest(head.id))
+
+    def mark_active(self, user: str, log_key: str) -> None:
+        """Have the user's searches read this log itself, as their index may lack its end."""
+        self._store.put(active_partition(user), log_key, codec.pack({}))
+
+    def remove(self, log: str, cleanup: Cleanup) -> None:
+        for partition in _partitions(names.tenant_of(log), cleanup.user_id):
+            self._store.delete(partition, [_key(cleanup.id, cleanup.epoch)])
+
+    def scan(
+        self, tenant: str, user_id: str | None = None, after: str | None = None, page: int = 100
+    ) -> Iterator[DirectoryRow]:
+        partition = _partitions(names.slug(tenant), user_id)[-1]
+        start = "" if after is None else f"{names.slug(after)}.~"
+        for row in self._store.scan(partition, start=start, page=page):
+            slug, _, epoch = row.key.rpartition(".")
+            try:
+                with codec.decoding(partition):
+                    id = codec.unpack(row.value)["id"]
+            except DamagedData:
+                id = self._id_with(tenant, slug)
+            if id is not None:
+                yield DirectoryRow(id, int(epoch))
+
+    def epochs(self, tenant: str, user_id: str | None, conversation_id: str) -> list[int]:
+        """The epochs under which this id is listed."""
+        prefix = f"{names.slug(conversation_id)}."
+        rows = self._store.scan(_partitions(names.slug(tenant), user_id)[-1], start=prefix, page=8)
+        own = takewhile(lambda row: row.key.startswith(prefix), rows)
+        return [int(row.key.removeprefix(prefix)) for row in own]
+
+    def _id_with(self, tenant: str, slug: str) -> str | None:
+        """The id of a damaged row. Its key holds the id, or else the hash that names its log."""
+        if not slug.startswith("~"):
+            return slug
+        records = self._journal.readable_records(names.log_with(tenant, slug[1:]))
+        return next((record.checkpoint.head.id for record in records if record.checkpoint), None)
+
+
+def active_partition(user: str) -> str:
+    return f"{user}/search"
+
+
+def _partitions(tenant_slug: str, user_id: str | None) -> list[str]:
+    own = [] if user_id is None else [f"{names.user_name(tenant_slug, user_id)}/conversations"]
+    return [f"{tenant_slug}/conversations", *own]
+
+
+def _key(conversation_id: str, epoch: int) -> str:
+    # With the epoch in it, cleaning up after an erase cannot unlist the id's next conversation.
+    return f"{names.slug(conversation_id)}.{epoch}"

@@ -1,0 +1,198 @@
+"""Rebuilding a conversation from pages, each stored whole or not at all.
+
+Messages that the source had archived, and those of every page but the last, go straight to the
+archive. So the live log stays short however long the conversation is, and no worker need keep up.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from threadkeep.core import changes, jsonvalue
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import Conflict, InvalidRequest
+from threadkeep.core.head import Head, Pin, SummaryStatus
+from threadkeep.core.transcript import Summary
+from threadkeep.log import editing, writing
+from threadkeep.log.journal import LogChange
+from threadkeep.log.keys import Principal
+from threadkeep.log.segments import ArchiveDraft
+from threadkeep.log.service import Service, Snapshot
+
+# Until it is complete a conversation says so, and is not summarised: its summary is on the way.
+_PARTIAL_METADATA = {"threadkeep": "partly imported"}
+_PARTIAL_POLICY = {"strategy": "trim_last"}
+
+
+class SourceState(NamedTuple):
+    """What the source had made of its messages."""
+
+    last_seq: int
+    appended_at: float
+    archived_through: int
+    opening: tuple[int, ...]
+    prompt: tuple[int, ...]
+    revised: bool
+    pins: tuple[int, ...]
+    summary: Summary
+    summary_status: SummaryStatus
+
+
+@dataclass(frozen=True)
+class Page:
+    addition: writing.Addition
+    """Its settings take effect with the last page."""
+    after: int
+    created_at: float | None
+    is_dated: bool
+    is_last: bool
+    progress: SourceState | None
+
+    @property
+    def last_seq(self) -> int:
+        return self.addition.entries[-1].seq if self.addition.entries else self.after
+
+
+def is_partial(snapshot: Snapshot) -> bool:
+    return snapshot.exists and snapshot.head.metadata == _PARTIAL_METADATA
+
+
+def restore(
+    service: Service, caller: Principal, page: Page, prepare: Callable[[Snapshot], None]
+) -> tuple[int, bool]:
+    """Return how many messages were added, and whether anything changed.
+
+    `prepare` is given the partial conversation, before the worker is woken for it.
+    """
+    if progress := page.progress:
+        marks = [progress.summary.through, progress.summary.cut, progress.archived_through]
+        if marks != sorted(marks) or max(*marks, page.last_seq) > progress.last_seq:
+            raise InvalidRequest("end.progress: its seqs contradict each other", "end.progress")
+    added = finished = False
+
+    def add(snapshot: Snapshot) -> LogChange | None:
+        nonlocal added
+        added = not _holds(snapshot, page)
+        return _add(snapshot, page) if added else None
+
+    def finish(snapshot: Snapshot) -> LogChange | None:
+        nonlocal finished
+        finished = is_partial(snapshot.required())
+        return _finish(snapshot, page) if finished else None
+
+    if is_partial(snapshot := service.write(caller, page.addition.conversation_id, add)):
+        prepare(snapshot)
+        if page.is_last:
+            service.write(caller, page.addition.conversation_id, finish)
+    return len(page.addition.entries) if added else 0, added or finished
+
+
+def _holds(snapshot: Snapshot, page: Page) -> bool:
+    """Whether the page is stored. If not, it is the next one, or this raises."""
+    head, addition = snapshot.head, page.addition
+    last_seq = snapshot.check_seq(None)
+    if last_seq < page.after and (is_partial(snapshot) or not snapshot.exists):
+        raise Conflict(f"the messages up to seq {page.after} must be imported first", "after")
+    if not snapshot.exists:
+        return False
+    if page.created_at is not None and abs(page.created_at - head.created_at) > 1e-5:
+        raise _other(page, "it began at another time")
+    if addition.user_id not in (None, head.user_id):
+        raise _other(page, "it has another user")
+    if addition.entries and is_partial(snapshot) and last_seq == page.after:
+        return False
+    stored = snapshot.entries(page.after + 1, page.last_seq)
+    for entry in addition.entries:
+        if (found := next(stored, None)) is None or not _is_same(found, entry, page.is_dated):
+            raise _other(page, f"it differs at seq {entry.seq}")
+    return True
+
+
+def _is_same(stored: Entry, entry: Entry, is_dated: bool) -> bool:
+    dated_alike = abs(stored.created_at - entry.created_at) < 1e-5 and stored.agent == entry.agent
+    return (
+        stored.seq == entry.seq
+        and (dated_alike or not is_dated)
+        and jsonvalue.canonical(stored.message) == jsonvalue.canonical(entry.message)
+    )
+
+
+def _other(page: Page, reason: str) -> Conflict:
+    return Conflict(
+        f"another conversation has the id {page.addition.conversation_id!r} ({reason}): "
+        "erase it, or import this one under a new id",
+        "conversation_id",
+    )
+
+
+def _add(snapshot: Snapshot, page: Page) -> LogChange:
+    if snapshot.exists and snapshot.state.live:
+        raise _other(page, "it has later messages")
+    service, entries = snapshot.service, page.addition.entries
+    partial = replace(
+        page.addition, policy=_PARTIAL_POLICY, metadata=_PARTIAL_METADATA, system=None
+    )
+    whole = writing.add(snapshot, partial).after
+    head = replace(whole.head, generation=snapshot.head.generation + 1)
+    if page.created_at is not None:
+        head = replace(head, created_at=page.created_at)
+    through = page.last_seq
+    if page.is_last:
+        through = min(through, page.progress.archived_through if page.progress else 0)
+    live = tuple(entry for entry in entries if entry.seq > through)
+    if archived := entries[: len(entries) - len(live)]:
+        if not snapshot.exists:
+            service.expect_stray_blobs(snapshot.log)
+        draft = ArchiveDraft(
+            service.segments, snapshot.log, head.id or "", snapshot.head.generation
+        )
+        manifest = draft.extend(head.manifest, archived, page.last_seq)
+        head = replace(head, manifest=manifest, archived_through=through)
+    counters = whole.counters._replace(
+        messages=whole.counters.messages - len(live),
+        checkpoint_ops=snapshot.state.counters.checkpoint_ops,
+    )
+    return snapshot.change(snapshot.state.checkpoint(head, counters), live)
+
+
+def _finish(snapshot: Snapshot, page: Page) -> LogChange:
+    addition, progress, counters = page.addition, page.progress, snapshot.state.counters
+    if counters.last_seq != page.last_seq:
+        raise _other(page, "it has later messages")
+    head = replace(
+        snapshot.head, generation=snapshot.head.generation + 1, metadata=addition.metadata or {}
+    )
+    if progress is None:
+        # New to threadkeep, so it keeps the default expiry, as an append would have given it.
+        expiry = {name: value for name, value in head.policy.items() if name == "ttl_seconds"}
+        head = changes.with_prompt(head, counters, (), addition.system)
+        return snapshot.checkpoint(replace(head, policy=expiry | addition.policy), wake=True)
+    if snapshot.state.live and snapshot.state.live[0].seq <= progress.archived_through:
+        raise InvalidRequest("end.progress: archived_through has changed", "end.progress")
+    head = replace(
+        _with_copies(snapshot, head, progress, addition.system),
+        policy=addition.policy,
+        default_policy=addition.default_policy,
+        revised=progress.revised,
+        archived_through=max(head.archived_through, progress.archived_through),
+        summary=progress.summary,
+        summary_status=progress.summary_status,
+    )
+    counters = counters._replace(last_seq=progress.last_seq, appended_at=progress.appended_at)
+    return snapshot.checkpoint(head, counters, wake=True)
+
+
+def _with_copies(
+    snapshot: Snapshot, head: Head, progress: SourceState, system: Entry | None
+) -> Head:
+    """The head with the source's system prompt and pins."""
+    if not set(progress.prompt) <= set(progress.opening) <= set(head.opening):
+        raise InvalidRequest("end.progress: its opening is not this history's", "end.progress")
+    prompt = [*([system] if system else []), *map(snapshot.entry, sorted(set(progress.prompt)))]
+    head = replace(head, system=tuple(prompt), opening=tuple(sorted(set(progress.opening))))
+    for seq in set(progress.pins):
+        if (entry := next(snapshot.entries(seq, seq), None)) is None:
+            raise InvalidRequest(f"end.progress: there is no message {seq} to pin", "end.progress")
+        head = changes.with_pin(head, Pin(seq, (entry,)))
+    # Outside the limit, as at the source: a call's results may have come after it was pinned.
+    return replace(head, pins=tuple(editing.pin_of(snapshot, pin.seq) for pin in head.pins))

@@ -1,0 +1,170 @@
+"""The archive: immutable gzip JSON Lines segments, found through a tree that the head roots.
+
+The tree keeps a checkpoint small however long the history, and makes every change to the
+archive take effect with the one write that commits the checkpoint.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from threadkeep.concurrency import Cache
+from threadkeep.core import limits
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import DamagedData
+from threadkeep.core.head import EarlierSummary, Head, Node
+from threadkeep.core.transcript import Summary
+from threadkeep.log import blobs, codec
+from threadkeep.log.blobs import Blobs
+
+T = TypeVar("T")
+
+LAST = 2**63
+_FANOUT = 16
+_SEGMENT_BYTES = 1 * limits.MB
+_CACHE_BYTES = 16 * limits.MB
+
+
+class Segments:
+    def __init__(self, blobs: Blobs) -> None:
+        self.blobs = blobs
+        self._cache: Cache[tuple[str, str], tuple[Any, int]] = Cache(
+            _CACHE_BYTES, lambda parsed: parsed[1]
+        )
+
+    def entries(
+        self, log: str, head: Head, first: int = 1, last: int = LAST, *, reverse: bool = False
+    ) -> Iterator[Entry]:
+        """The archived messages from `first` to `last` that are not hidden, read as needed."""
+        for node in self.nodes(log, head.manifest, first, last, reverse=reverse):
+            if node.level == 0:
+                entries = self.segment(log, node)
+                for entry in reversed(entries) if reverse else entries:
+                    if first <= entry.seq <= last and not head.hides(entry.seq):
+                        yield entry
+
+    def nodes(
+        self,
+        log: str,
+        roots: Sequence[Node],
+        first: int = 1,
+        last: int = LAST,
+        *,
+        reverse: bool = False,
+    ) -> Iterator[Node]:
+        """The pages and segments that overlap the range, each page before what it lists."""
+        for node in reversed(roots) if reverse else roots:
+            if node.first <= last and first <= node.last:
+                yield node
+                if node.level:
+                    yield from self.nodes(log, self.page(log, node), first, last, reverse=reverse)
+
+    def segment(self, log: str, node: Node) -> list[Entry]:
+        def parse(data: bytes) -> list[Entry]:
+            entries = [codec.load_entry(codec.unpack(line)) for line in data.splitlines()]
+            if entries[-1].seq != node.last:
+                raise DamagedData("the segment ends too soon")
+            return entries
+
+        return self._load(log, node.name, parse)
+
+    def page(self, log: str, node: Node) -> list[Node]:
+        def parse(data: bytes) -> list[Node]:
+            return [*map(codec.load_node, codec.known(codec.unpack(data), ("v", "nodes"))["nodes"])]
+
+        return self._load(log, node.name, parse)
+
+    def summary_before(self, log: str, head: Head, seq: int) -> Summary:
+        """The newest stored summary that knows nothing of `seq`, when the current one does."""
+        earlier = [fallback for fallback in head.earlier_summaries if fallback.cut < seq]
+        if not earlier or head.summary.through < seq:
+            return Summary()
+        return self.summary(log, earlier[-1])
+
+    def summary(self, log: str, fallback: EarlierSummary) -> Summary:
+        def parse(data: bytes) -> Summary:
+            return codec.load_summary(codec.known(codec.unpack(data), ("v", "summary"))["summary"])
+
+        return self._load(log, fallback.name, parse)
+
+    def collect(self, log: str, head: Head) -> bool:
+        """Remove the blobs that the head no longer names. Say if any await its next checkpoint."""
+        named = {node.name for node in self.nodes(log, head.manifest)}
+        named |= {fallback.name for fallback in head.earlier_summaries}
+        return self.blobs.collect(log, head, named)
+
+    def _load(self, log: str, name: str, parse: Callable[[bytes], T]) -> T:
+        def load() -> tuple[T, int]:
+            data = self.blobs.read(log, name)
+            with codec.decoding(self.blobs.locate(log, name)):
+                return parse(data), len(data)
+
+        parsed: T = self._cache.get_or_make((log, name), load)[0]
+        return parsed
+
+
+class ArchiveDraft:
+    """Blobs written for a checkpoint that is not yet committed onto `generation`."""
+
+    def __init__(self, segments: Segments, log: str, conversation_id: str, generation: int) -> None:
+        self._segments, self._log = segments, log
+        self._conversation_id, self._generation = conversation_id, generation
+
+    def extend(
+        self, roots: Sequence[Node], entries: Iterable[Entry], at_seq: int
+    ) -> tuple[Node, ...]:
+        """Archive messages that come after all in `roots`."""
+        nodes = list(roots)
+        for segment in self._write_segments(entries, at_seq):
+            nodes.append(segment)
+            while len(nodes) >= _FANOUT and nodes[-_FANOUT].level == nodes[-1].level:
+                nodes[-_FANOUT:] = [self._write_page(nodes[-_FANOUT:], nodes[-1].level + 1)]
+        return tuple(nodes)
+
+    def scrub(self, roots: Sequence[Node], head: Head) -> tuple[Node, ...]:
+        """Rewrite the segments that hold hidden messages, and the pages above them."""
+        nodes: list[Node] = []
+        for node in roots:
+            if not any(first <= node.last and node.first <= last for first, last in head.hidden):
+                nodes.append(node)
+            elif any(first <= node.first and node.last <= last for first, last in head.hidden):
+                continue
+            elif node.level == 0:
+                entries = self._segments.segment(self._log, node)
+                kept = (entry for entry in entries if not head.hides(entry.seq))
+                nodes += self._write_segments(kept, node.written_at_seq)
+            elif children := self.scrub(self._segments.page(self._log, node), head):
+                nodes.append(self._write_page(children, node.level))
+        return tuple(nodes)
+
+    def keep(self, summary: Summary) -> EarlierSummary:
+        data = codec.pack({"summary": codec.dump_summary(summary)})
+        return EarlierSummary(summary.cut, self._write("summary", blobs.PART, data))
+
+    def _write_segments(self, entries: Iterable[Entry], at_seq: int) -> Iterator[Node]:
+        for batch in self._batches(entries):
+            first, last = min(batch), max(batch)
+            data = b"\n".join(batch.values()) + b"\n"
+            name = self._write(f"{first:010}-{last:010}", blobs.SEGMENT, data)
+            yield Node(0, first, last, name, at_seq)
+
+    def _batches(self, entries: Iterable[Entry]) -> Iterator[dict[int, bytes]]:
+        batch: dict[int, bytes] = {}
+        size = 0
+        for entry in entries:
+            row = {"conversation_id": self._conversation_id, **codec.dump_entry(entry)}
+            batch[entry.seq] = codec.pack(row)
+            size += len(batch[entry.seq])
+            if size >= _SEGMENT_BYTES or len(batch) >= limits.PAGE_ITEMS:
+                yield batch
+                batch, size = {}, 0
+        if batch:
+            yield batch
+
+    def _write_page(self, children: Sequence[Node], level: int) -> Node:
+        name = self._write(
+            "page", blobs.PART, codec.pack({"nodes": [*map(codec.dump_node, children)]})
+        )
+        return Node(level, children[0].first, children[-1].last, name)
+
+    def _write(self, label: str, extension: str, data: bytes) -> str:
+        return self._segments.blobs.write(self._log, label, self._generation, extension, data)

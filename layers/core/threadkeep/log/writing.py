@@ -1,0 +1,126 @@
+"""Creating a conversation, changing its settings and adding messages: one record does all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from threadkeep.core import changes, limits
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import InvalidRequest
+from threadkeep.core.head import Head
+from threadkeep.core.state import Checkpoint
+from threadkeep.log import erasure_tokens, guest_forks
+from threadkeep.log.journal import LogChange
+from threadkeep.log.service import Service, Snapshot
+
+# One wake-up is enough while a worker is on its way; this repeats it in case that one was lost.
+_REMIND_SECONDS = 120
+
+
+@dataclass(slots=True)
+class Addition:
+    tenant: str
+    conversation_id: str
+    format: str
+    entries: tuple[Entry, ...] = ()
+    receipt: tuple[str, str] | None = None
+    user_id: str | None = None
+    policy: dict[str, Any] = field(default_factory=dict)
+    metadata: dict[str, Any] | None = None
+    system: Entry | None = None
+    default_policy: dict[str, Any] = field(default_factory=dict)
+    erasure_token: str | None = None
+
+
+def add(
+    before: Snapshot,
+    addition: Addition,
+    check: Callable[[Snapshot], object] = lambda after: None,
+) -> LogChange:
+    """The change that makes the addition, on a new conversation if there is none.
+
+    `check` sees the outcome before anything is written, and may refuse it.
+    """
+    if addition.erasure_token is not None:
+        erasure_tokens.check_conversation(before, addition.erasure_token)
+    old, counters = (
+        (before.head, before.state.counters) if before.exists else opening(before, addition)
+    )
+    head = changes.with_prompt(
+        _settled(before.service, old, addition), counters, addition.entries, addition.system
+    )
+    unchanged = head is before.head and addition.entries
+    checkpoint = None if unchanged else before.state.checkpoint(head, counters)
+    change = before.change(checkpoint, addition.entries, addition.receipt)
+    after = before.at(change.after)
+    check(after)
+    if head.user_id is not None and old.user_id is None:
+        _list_for_user(before, head, head.user_id, addition.erasure_token)
+    elif checkpoint:
+        before.service.directory.add(before.head, head)
+    return change._replace(wake=True) if _leaves_work(before, after) else change
+
+
+def _list_for_user(before: Snapshot, head: Head, user_id: str, token: str | None) -> None:
+    """List a conversation that is getting its owner, unless the turn began before an erase."""
+
+    def check() -> None:
+        if token is not None:
+            erasure_tokens.check_user(before, token, head.tenant, user_id)
+
+    check()  # Checking first keeps a refused turn from leaving its id in the directory.
+    if before.exists:
+        guest_forks.record_claim(before, user_id)
+    before.service.directory.add(before.head, head)
+    check()  # An erase that this check misses comes later, and finds the listing.
+
+
+def opening(before: Snapshot, addition: Addition) -> Checkpoint:
+    head, counters = changes.opened(
+        before.state, before.now, addition.tenant, addition.conversation_id, addition.format
+    )
+    # A default deadline is taken only now, so that a new default never erases old conversations.
+    if ttl := addition.default_policy.get(
+        "ttl_seconds", before.service.settings.policy.ttl_seconds
+    ):
+        head = replace(head, policy={"ttl_seconds": ttl})
+    return Checkpoint(head, counters)
+
+
+def _settled(service: Service, head: Head, addition: Addition) -> Head:
+    if head.user_id is None and addition.user_id is not None:
+        head = replace(head, user_id=addition.user_id)
+    policy = head.policy | addition.policy
+    defaults = head.default_policy | addition.default_policy
+    defaults.pop("ttl_seconds", None)
+    if (policy, defaults) != (head.policy, head.default_policy):
+        head = _with_policy(service, head, replace(head, policy=policy, default_policy=defaults))
+    if addition.metadata is not None:
+        head = replace(head, metadata=addition.metadata)
+    return head
+
+
+def _with_policy(service: Service, old: Head, head: Head) -> Head:
+    policy = service.policy_of(head)
+    if policy.budget <= 0:
+        raise InvalidRequest(
+            f"policy.reserve_tokens must be less than max_tokens, which is {policy.max_tokens}",
+            "policy.reserve_tokens",
+        )
+    wider = head.summary.cut and policy.exceeds(service.policy_of(old))
+    return replace(head, widened=True) if wider else head
+
+
+def _leaves_work(before: Snapshot, after: Snapshot) -> bool:
+    if not before.state.live_records or before.head.epoch != after.head.epoch:
+        return True  # new, or back from idle: its timer must be set
+    if before.head is not after.head and _settings(before.head) != _settings(after.head):
+        return True
+    if after.state.counters.appended_at - before.state.counters.appended_at >= limits.PAUSE_SECONDS:
+        return True
+    reminder = before.state.at // _REMIND_SECONDS != after.state.at // _REMIND_SECONDS
+    return after.is_due() and (reminder or not before.is_due())
+
+
+def _settings(head: Head) -> tuple[object, ...]:
+    return head.policy, head.default_policy, head.user_id

@@ -1,0 +1,37 @@
+"""Every operation. The router, the clients and the OpenAPI document are made from this table."""
+
+from typing import Any
+
+from threadkeep.operations import (
+    conversations,
+    edits,
+    history,
+    maintenance,
+    memories,
+    search,
+    timeline,
+    transfer,
+    turns,
+    users,
+)
+from threadkeep.operations.openai import conversations as openai_conversations
+from threadkeep.operations.operation import Operation
+
+OPERATIONS: tuple[Operation[Any, Any], ...] = tuple(
+    value
+    for module in (
+        turns,
+        history,
+        conversations,
+        openai_conversations,
+        edits,
+        search,
+        timeline,
+        memories,
+        transfer,
+        maintenance,
+        users,
+    )
+    for value in vars(module).values()
+    if isinstance(value, Operation) and value.run.__module__ == module.__name__
+)

@@ -1,0 +1,231 @@
+"""A conversation as a whole: its status and settings, the list, and erasing it."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal
+
+from pydantic import Field
+
+from threadkeep import telemetry
+from threadkeep.concurrency import no_fork
+from threadkeep.core import jsonvalue, limits
+from threadkeep.core.errors import DamagedData
+from threadkeep.core.policy import Policy
+from threadkeep.core.reply import Reply
+from threadkeep.log import erasing, receipts, writing
+from threadkeep.log.blobs import MissingBlob
+from threadkeep.log.directory import DirectoryRow
+from threadkeep.log.journal import LogChange
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.operations import inputs
+from threadkeep.operations.operation import (
+    About,
+    Id,
+    IdempotencyKey,
+    Request,
+    Time,
+    operation,
+    time_of,
+)
+
+
+class Compaction(Reply):
+    state: Literal["idle", "pending", "failing"]
+    pending: list[Literal["compact", "summarise", "erase"]]
+    summarised_through: int = Field(description="The last seq that a model has summarised.")
+    rolled_up_through: int = Field(description="The last seq that `summary` stands in for.")
+    failures: int = Field(description="Model calls that have failed in a row.")
+    last_error: str | None
+    retry_at: Time | None
+    model_tokens: int = Field(description="Spent on its summaries and on extracting memories.")
+    extraction_error: str | None = Field(description="Why extracting memories last failed.")
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Compaction":
+        head, model = snapshot.head, snapshot.head.summary_status
+        owed = model.owed and snapshot.policy.summarises
+        pending: list[Literal["compact", "summarise", "erase"]] = []
+        with suppress(MissingBlob):  # the worker has been here since, so this state is overtaken
+            if head.compact_now or snapshot.is_due():
+                pending.append("compact")
+        if owed:
+            pending.append("summarise")
+        if head.hidden:
+            pending.append("erase")
+        extraction_tokens, extraction_error = _extraction(snapshot)
+        return cls(
+            state="failing" if owed and model.failures else "pending" if pending else "idle",
+            pending=pending,
+            summarised_through=head.summary.through,
+            rolled_up_through=head.summary.cut,
+            failures=model.failures,
+            last_error=model.last_error,
+            retry_at=time_of(model.retry_at) if owed and model.retry_at else None,
+            model_tokens=model.tokens + extraction_tokens,
+            extraction_error=extraction_error,
+        )
+
+
+def _extraction(snapshot: Snapshot) -> tuple[int, str | None]:
+    if snapshot.head.user_id is None or not snapshot.service.settings.model:
+        return 0, None
+    with no_fork():
+        from threadkeep.memories.upkeep import progress_of
+
+    progress = progress_of(snapshot)
+    return progress.tokens, progress.last_error
+
+
+class Status(Reply):
+    id: str
+    object: Literal["conversation"] = "conversation"
+    created_at: int = Field(description="Epoch seconds, as the OpenAI protocol has it.")
+    last_append_at: Time
+    expires_at: Time | None
+    metadata: dict[Any, Any]
+    policy: Policy = Field(description="In effect: the conversation's own over the defaults.")
+    user_id: str | None
+    format: str
+    message_count: int
+    last_seq: int = Field(description="The highest seq given out, even if since removed.")
+    archived_through: int
+    archive: str = Field(description="Where the archived segments are.")
+    pins: list[int]
+    summary: str | None
+    compaction: Compaction
+
+    @classmethod
+    def of(cls, snapshot: Snapshot) -> "Status":
+        head, counters, deadline = snapshot.head, snapshot.state.counters, snapshot.state.expires_at
+        return cls(
+            id=head.id or "",
+            created_at=int(head.created_at),
+            last_append_at=time_of(counters.appended_at),
+            expires_at=None if deadline is None else time_of(deadline),
+            metadata=head.metadata,
+            policy=snapshot.policy,
+            user_id=head.user_id,
+            format=head.format,
+            message_count=counters.messages,
+            last_seq=counters.last_seq,
+            archived_through=head.archived_through,
+            archive=snapshot.service.blobs.locate(snapshot.log),
+            pins=[pin.seq for pin in head.pins],
+            summary="\n\n".join(filter(None, [head.summary.text, head.summary.rollup])) or None,
+            compaction=Compaction.of(snapshot),
+        )
+
+
+class Update(About):
+    metadata: dict[str, Any] | None = Field(None, description="Replaces the metadata.")
+    policy: Policy | None = Field(None, description="Changes the fields that are given.")
+
+
+class Erase(About):
+    idempotency_key: IdempotencyKey | None = None
+
+
+class Listing(Request):
+    user_id: Id | None = None
+    after: Id | None = Field(None, description="The last id of the page before.")
+    limit: int = Field(100, ge=1, le=limits.PAGE_ITEMS)
+
+
+class ConversationPage(Reply):
+    data: list[Status]
+    has_more: bool
+    damaged: list[str] = Field(
+        default_factory=list, description="Ids in this page's range that cannot be read."
+    )
+
+
+class Deleted(Reply):
+    id: str
+    object: str
+    deleted: Literal[True] = True
+
+
+@operation("GET", "/v1/conversations/{conversation_id}")
+def get_conversation(service: Service, caller: Principal, request: About) -> Status:
+    """Get a conversation's settings, size, summary and background work."""
+    return service.read(
+        caller, request.conversation_id, lambda snapshot: Status.of(snapshot.required())
+    )
+
+
+@operation("POST", "/v1/conversations/{conversation_id}")
+def update_conversation(service: Service, caller: Principal, request: Update) -> Status:
+    """Change a conversation's metadata or policy."""
+    policy = inputs.policy_fields(service, request.policy)
+    metadata = None if request.metadata is None else inputs.metadata_of(request.metadata)
+
+    def decide(snapshot: Snapshot) -> LogChange:
+        addition = writing.Addition(
+            caller.tenant,
+            request.conversation_id,
+            snapshot.required().head.format,
+            user_id=caller.named_user,
+            policy=policy,
+            metadata=metadata,
+        )
+        return writing.add(snapshot, addition)
+
+    return Status.of(service.write(caller, request.conversation_id, decide))
+
+
+@operation("POST", "/v1/conversations/{conversation_id}/compact")
+def compact(service: Service, caller: Principal, request: About) -> Status:
+    """Have all but the current turn summarised and archived now, in the background."""
+
+    def decide(snapshot: Snapshot) -> LogChange:
+        return snapshot.checkpoint(replace(snapshot.required().head, compact_now=True), wake=True)
+
+    return Status.of(service.write(caller, request.conversation_id, decide))
+
+
+@operation("DELETE", "/v1/conversations/{conversation_id}")
+def delete_conversation(service: Service, caller: Principal, request: Erase) -> Deleted:
+    """Erase a conversation. It is hidden at once and swept in the background."""
+    receipt = receipts.fingerprints(request.idempotency_key, ["erase", caller.named_user])
+    erasing.erase_conversation(service, caller, request.conversation_id, receipt)
+    return Deleted(id=request.conversation_id, object="conversation.deleted")
+
+
+@operation("GET", "/v1/conversations")
+def list_conversations(service: Service, caller: Principal, request: Listing) -> ConversationPage:
+    """List the tenant's or one user's conversations, in a stable order."""
+    user_id, deadline = caller.named_user, time.monotonic() + limits.PAGE_SECONDS
+    page, size = ConversationPage(data=[], has_more=False), 0
+    damaged: list[str] = []
+    for listed in service.directory.scan(caller.tenant, user_id, request.after, request.limit + 1):
+        try:
+            status = _status_of(service, caller.tenant, user_id, listed)
+        except DamagedData as error:
+            telemetry.logger.warning("a conversation is left out of a list: %s", error)
+            damaged.append(listed.id)
+            continue
+        if status:
+            size += len(jsonvalue.encode(status.model_dump()))
+            full = len(page.data) == request.limit or size > limits.PAGE_BYTES
+            if page.data and (full or time.monotonic() > deadline):
+                page.has_more = True
+                return page
+            page.data.append(status)
+            page.damaged = damaged.copy()  # Those after a page's last status are the next page's.
+    page.damaged = damaged
+    return page
+
+
+def _status_of(
+    service: Service, tenant: str, user_id: str | None, listed: DirectoryRow
+) -> Status | None:
+    def status(snapshot: Snapshot) -> Status | None:
+        return (
+            Status.of(snapshot)
+            if snapshot.exists and listed.names(snapshot.head, user_id)
+            else None
+        )
+
+    return service.read(Principal(tenant), listed.id, status)

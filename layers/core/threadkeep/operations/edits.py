@@ -1,0 +1,107 @@
+"""Changing a history: erase a message, rewind, fork and pin."""
+
+import secrets
+from dataclasses import replace
+
+from pydantic import Field
+
+from threadkeep.concurrency import no_fork
+from threadkeep.core import changes
+from threadkeep.core.context import build_context
+from threadkeep.core.errors import InvalidRequest
+from threadkeep.log import editing
+from threadkeep.log.journal import LogChange
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.operations.conversations import Status
+from threadkeep.operations.history import AboutMessage
+from threadkeep.operations.operation import About, Id, Seq, operation
+
+
+class Rewind(About):
+    to_seq: Seq = Field(description="The last seq to keep; 0 keeps none.")
+    expected_seq: Seq | None = Field(None, description="Refuse unless this is the last seq.")
+
+
+class Fork(About):
+    id: Id | None = Field(None, description="Of the new conversation. Default: a random one.")
+    at_seq: Seq | None = Field(None, description="The last seq to copy. Default: all.")
+
+
+@operation("DELETE", "/v1/conversations/{conversation_id}/messages/{seq}")
+def delete_message(service: Service, caller: Principal, request: AboutMessage) -> Status:
+    """Erase one message, and all that was derived from it."""
+
+    def decide(snapshot: Snapshot) -> LogChange | None:
+        return editing.hide(snapshot, snapshot.entry(request.seq).seq, request.seq)
+
+    return Status.of(service.write(caller, request.conversation_id, decide))
+
+
+@operation("POST", "/v1/conversations/{conversation_id}/rewind")
+def rewind(service: Service, caller: Principal, request: Rewind) -> Status:
+    """Erase the messages after a seq. Later ones are numbered on from the old last seq."""
+
+    def decide(snapshot: Snapshot) -> LogChange | None:
+        last_seq = snapshot.required().check_seq(request.expected_seq)
+        return editing.hide(snapshot, _within(request.to_seq, last_seq, "to_seq") + 1, last_seq)
+
+    return Status.of(service.write(caller, request.conversation_id, decide))
+
+
+@operation("POST", "/v1/conversations/{conversation_id}/fork")
+def fork(service: Service, caller: Principal, request: Fork) -> Status:
+    """Copy a conversation up to a seq. The copy is independent, and its status is returned."""
+    target = request.id or f"conv_{secrets.token_hex(12)}"
+
+    def copy(source: Snapshot) -> Snapshot:
+        last_seq = source.required().state.counters.last_seq
+        at_seq = last_seq if request.at_seq is None else request.at_seq
+        return editing.fork(source, caller, target, _within(at_seq, last_seq, "at_seq"))
+
+    forked = service.read(caller, request.conversation_id, copy)
+    if forked.head.user_id:
+        with no_fork():
+            from threadkeep.memories.exclusions import exclude
+            from threadkeep.search.scopes import Identity
+
+        # Memories are extracted from a message once, in the conversation where it was said.
+        exclude(service, forked.log, Identity.of(forked.head), 1, forked.state.counters.last_seq)
+    return Status.of(forked)
+
+
+@operation("PUT", "/v1/conversations/{conversation_id}/pins/{seq}")
+def pin(service: Service, caller: Principal, request: AboutMessage) -> Status:
+    """Keep a message in every context, with its call or results."""
+
+    def decide(snapshot: Snapshot) -> LogChange:
+        change = snapshot.checkpoint(
+            changes.with_pin(snapshot.head, editing.pin_of(snapshot, request.seq))
+        )
+        after = snapshot.at(change.after)
+        # A pin that leaves no room would make every later context an error.
+        build_context(after.transcript(), after.policy, counter=service.counter)
+        return change._replace(wake=after.is_due())
+
+    return Status.of(service.write(caller, request.conversation_id, decide))
+
+
+@operation("DELETE", "/v1/conversations/{conversation_id}/pins/{seq}")
+def unpin(service: Service, caller: Principal, request: AboutMessage) -> Status:
+    """Let a pinned message leave the context like any other."""
+
+    def decide(snapshot: Snapshot) -> LogChange | None:
+        pins = tuple(pin for pin in snapshot.required().head.pins if pin.seq != request.seq)
+        return (
+            None
+            if pins == snapshot.head.pins
+            else snapshot.checkpoint(replace(snapshot.head, pins=pins))
+        )
+
+    return Status.of(service.write(caller, request.conversation_id, decide))
+
+
+def _within(seq: int, last_seq: int, param: str) -> int:
+    if seq > last_seq:
+        raise InvalidRequest(f"{param} is {seq}; the last seq is {last_seq}", param)
+    return seq

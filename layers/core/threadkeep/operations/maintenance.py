@@ -1,0 +1,96 @@
+"""Finding background work whose wake-up was lost."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
+
+from pydantic import Field
+
+from threadkeep.core import limits, names
+from threadkeep.core.errors import DamagedData, Forbidden
+from threadkeep.core.reply import Reply
+from threadkeep.log import timers
+from threadkeep.log.journal import LogChange
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.operations.operation import Id, Request, operation
+
+_MARKS = 10_000
+
+
+class Redrive(Request):
+    after: Id | None = Field(None, description="The `next_after` of the call before.")
+    limit: int = Field(200, ge=1, le=limits.PAGE_ITEMS)
+
+
+class Redriven(Reply):
+    checked: int
+    requeued: int = Field(description="Conversations and users that the worker will look at.")
+    has_more: bool
+    next_after: str | None
+
+
+@operation("POST", "/v1/redrive")
+def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
+    """Queue all of the tenant's background work that is overdue, a page of conversations a call.
+
+    It goes by what is stored, so it works however long ago a wake-up was lost.
+    """
+    if caller.user is not None:
+        raise Forbidden("redrive needs a tenant's key, not a user's")
+    deadline = time.monotonic() + limits.PAGE_SECONDS
+    requeued = set() if request.after else _requeue_marks(service, caller.tenant, deadline)
+    checked, last = 0, None
+    rows = service.directory.scan(caller.tenant, after=request.after)
+    for listed in islice(rows, request.limit):
+        log = names.log_name(caller.tenant, listed.id)
+        with suppress(DamagedData):  # Its own status names the damage. The others go on.
+            service.commit(log, _retry_now)
+            if log not in requeued and service.using(log, _is_stalled):
+                service.wake_worker(log)
+                requeued.add(log)
+        checked, last = checked + 1, listed.id
+        if time.monotonic() > deadline:
+            break
+    more = next(rows, None) is not None
+    return Redriven(
+        checked=checked, requeued=len(requeued), has_more=more, next_after=last if more else None
+    )
+
+
+def _requeue_marks(service: Service, tenant: str, deadline: float) -> set[str]:
+    """Marks also lead to erased conversations and to users, which the directory does not list."""
+    subjects: set[str] = set()
+    for wake in service.store.due(service.clock(), _MARKS):
+        subject = names.subject_of(wake.partition)
+        if names.tenant_of(subject) == names.slug(tenant) and time.monotonic() < deadline:
+            if subject not in subjects:
+                service.wake_worker(subject)
+                subjects.add(subject)
+            timers.done(service.store, wake)
+    return subjects
+
+
+def _retry_now(snapshot: Snapshot) -> LogChange | None:
+    """End a failing model's pause, also where retries had been given up."""
+    status = snapshot.head.summary_status
+    if not (snapshot.exists and status.failures and status.retry_at != 0):
+        return None
+    return snapshot.checkpoint(replace(snapshot.head, summary_status=replace(status, retry_at=0.0)))
+
+
+def _is_stalled(snapshot: Snapshot) -> bool:
+    head, state = snapshot.head, snapshot.state
+    if not snapshot.exists:
+        return bool(head.id or head.cleanups)
+    if (
+        head.cleanups
+        or head.hidden
+        or head.compact_now
+        or head.summary_status.owed
+        or snapshot.is_due()
+    ):
+        return True
+    needs_timer = state.idle_at is not None or state.expires_at is not None
+    return needs_timer and timers.set_for(snapshot.service.store, snapshot.log) <= snapshot.now

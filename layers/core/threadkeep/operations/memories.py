@@ -1,0 +1,267 @@
+"""A user's long-term memories, by hand."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import AfterValidator, ConfigDict, Field
+
+from threadkeep.concurrency import no_fork
+from threadkeep.core import limits, names
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
+from threadkeep.core.reply import Reply
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.memories import lineage, rules
+from threadkeep.memories.rules import Kind, SourceMessage, UserMemory, Value
+from threadkeep.memories.user_memories import MemoriesById, UserMemories, new_id, source_of
+from threadkeep.operations.conversations import Deleted
+from threadkeep.operations.operation import Id, Seq, Time, operation, time_of, user_for
+from threadkeep.operations.search import MENDED, Query
+from threadkeep.operations.users import AboutUser
+from threadkeep.search.scopes import identity_in
+
+
+def _readable(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+Text = Annotated[
+    str, Field(min_length=1, max_length=rules.TEXT_CHARACTERS), MENDED, AfterValidator(_readable)
+]
+
+
+class MemorySource(Reply):
+    model_config = ConfigDict(extra="forbid")
+
+    conversation_id: Id
+    seq: Seq
+    repeat: bool = Field(False, description="The message only said it again.")
+
+
+Sources = Annotated[list[MemorySource], Field(max_length=rules.SOURCES)]
+
+
+class MemoryValue(Reply):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Text
+    sources: Sources
+    stated_at: Time
+    confirmed_at: Time
+
+
+class StoredMemory(MemoryValue):
+    """Sent to `add_memory` as it is, this restores the memory."""
+
+    id: str
+    kind: Kind
+    history: list[MemoryValue] = Field(description="Superseded values, oldest first.")
+
+
+class MemoryPage(Reply):
+    data: list[StoredMemory]
+    has_more: bool
+
+
+class MemoryListing(AboutUser):
+    query: Query | None = Field(None, description="Only memories that match, best first.")
+    kind: Kind | None = None
+    after: Id | None = Field(None, description="The last id of the page before.")
+    limit: int = Field(100, ge=1, le=limits.PAGE_ITEMS)
+
+
+class NewMemory(AboutUser):
+    kind: Kind
+    text: Text
+    source: MemorySource | None = Field(None, description="A message of this user's.")
+    sources: Sources = Field([], description="Further sources.")
+    id: Id | None = Field(None, description="To restore a memory. Default: a random one.")
+    stated_at: Time | None = Field(None, description="Default: the source's time, or now.")
+    confirmed_at: Time | None = None
+    history: list[MemoryValue] = Field([], max_length=rules.HISTORY)
+
+
+class AboutMemory(AboutUser):
+    memory_id: Id
+
+
+class MemoryUpdate(AboutMemory):
+    text: Text | None = Field(None, description="The corrected text. Without it: a confirmation.")
+    kind: Kind | None = None
+    source: MemorySource | None = None
+
+
+@operation("GET", "/v1/users/{user_id}/memories")
+def list_memories(service: Service, caller: Principal, request: MemoryListing) -> MemoryPage:
+    """List a user's memories by id or, with a query, best first."""
+    user_memories = _user_memories(service, caller, request)
+    notes = user_memories.read()
+    if request.query:
+        with no_fork():
+            from threadkeep.memories.matching import matching
+
+        notes = matching(service, user_memories, notes, request.query)
+        ids = [note.id for note in notes]
+        notes = notes[ids.index(request.after) + 1 :] if request.after in ids else notes
+    else:
+        notes = sorted(note for note in notes if note.id > (request.after or ""))
+    wanted = (note for note in notes if request.kind in (None, note.kind))
+    data: list[StoredMemory] = []
+    size = 0
+    for memory in map(_shown, user_memories.each_standing(wanted, request.limit + 1)):
+        size += len(memory.model_dump_json().encode())
+        if len(data) == request.limit or size > limits.PAGE_BYTES:
+            return MemoryPage(data=data, has_more=True)
+        data.append(memory)
+    return MemoryPage(data=data, has_more=False)
+
+
+@operation("POST", "/v1/users/{user_id}/memories")
+def add_memory(service: Service, caller: Principal, request: NewMemory) -> StoredMemory:
+    """Add a memory, or restore an exported one. A repeat merges, so this is safe to retry."""
+    user_memories, id, now = (
+        _user_memories(service, caller, request),
+        request.id or new_id(),
+        service.clock(),
+    )
+    cited = [request.source, *request.sources] if request.source else request.sources
+    results: list[UserMemory] = []
+
+    def edit(notes: MemoriesById) -> None:
+        value = _value(user_memories, request.kind, request.text, cited, now, request)
+        history = (
+            _value(user_memories, request.kind, v.text, v.sources, now, v) for v in request.history
+        )
+        new = lineage.linked(UserMemory(id, request.kind, (*history, value)))
+        old = _earlier(user_memories, notes, new, by_id=request.id is not None)
+        if old is None:
+            if not rules.make_room(notes):
+                raise TooLarge(f"a user may have {rules.PER_USER:,} memories; delete some first")
+            notes[id] = new
+        elif request.id is None:
+            notes[old.id] = rules.repeated(old, value.sources, value.confirmed_at)
+        elif all(known.text != value.text for known in old.values):
+            raise Conflict("id: another memory has this id", "id")
+        results.append(notes[old.id if old else id])
+
+    user_memories.change(request.user_id, edit)
+    return _shown(results[-1])
+
+
+@operation("PATCH", "/v1/users/{user_id}/memories/{memory_id}")
+def update_memory(service: Service, caller: Principal, request: MemoryUpdate) -> StoredMemory:
+    """Correct a memory, keeping the old value as history. With no text, confirm it."""
+    user_memories, now = _user_memories(service, caller, request), service.clock()
+    results: list[UserMemory] = []
+
+    def edit(notes: MemoriesById) -> None:
+        note = _required(user_memories, notes, request.memory_id)
+        if request.kind not in (None, note.kind):
+            note = note._replace(kind=request.kind)
+            for source in note.sources:
+                _checked(
+                    user_memories, note.kind, source.conversation_id, source.seq, source.repeat
+                )
+        cited = [request.source] if request.source else []
+        value = _value(user_memories, note.kind, request.text or note.current.text, cited, now)
+        if value.text != note.current.text:
+            said = "\n".join(
+                _message(user_memories, s.conversation_id, s.seq)[1].text for s in cited
+            )
+            value = lineage.with_sources(value, lineage.inherited(note.values, value, said))
+        at = max(now, note.current.confirmed_at)
+        notes[note.id] = rules.corrected(note, value._replace(stated_at=at, confirmed_at=at))
+        results.append(notes[note.id])
+
+    user_memories.change(request.user_id, edit)
+    return _shown(results[-1])
+
+
+@operation("DELETE", "/v1/users/{user_id}/memories/{memory_id}")
+def delete_memory(service: Service, caller: Principal, request: AboutMemory) -> Deleted:
+    """Erase a memory with its history. The messages that it came from stay."""
+    user_memories = _user_memories(service, caller, request)
+    _required(user_memories, {note.id: note for note in user_memories.read()}, request.memory_id)
+    user_memories.delete(request.memory_id)
+    return Deleted(id=request.memory_id, object="memory.deleted")
+
+
+def _user_memories(service: Service, caller: Principal, request: AboutUser) -> UserMemories:
+    user_for(caller, request.user_id)
+    return UserMemories(service, names.user_name(names.slug(caller.tenant), request.user_id))
+
+
+def _required(user_memories: UserMemories, notes: MemoriesById, id: str) -> UserMemory:
+    for note in user_memories.standing([notes[id]] if id in notes else []):
+        return note
+    raise NotFound("there is no such memory", "memory_id")
+
+
+def _earlier(
+    user_memories: UserMemories, notes: MemoriesById, new: UserMemory, *, by_id: bool
+) -> UserMemory | None:
+    if not by_id:
+        return user_memories.twin_of(new, notes)
+    user_memories.settle(notes, [notes[new.id]] if new.id in notes else [])
+    return notes.get(new.id)
+
+
+def _value(
+    user_memories: UserMemories,
+    kind: Kind,
+    text: str,
+    cited: Sequence[MemorySource],
+    now: float,
+    times: NewMemory | MemoryValue | None = None,
+) -> Value:
+    if len(cited) > rules.SOURCES:
+        raise InvalidRequest(f"sources: a memory may have {rules.SOURCES}", "sources")
+    found = dict(_checked(user_memories, kind, s.conversation_id, s.seq, s.repeat) for s in cited)
+    stated_at = max(found.values(), default=now)
+    if times and times.stated_at:
+        stated_at = times.stated_at.timestamp()
+    confirmed_at = times.confirmed_at.timestamp() if times and times.confirmed_at else stated_at
+    return Value(text, tuple(found), stated_at, confirmed_at)
+
+
+def _checked(
+    user_memories: UserMemories, kind: Kind, id: str, seq: int, repeat: bool
+) -> tuple[SourceMessage, float]:
+    """The source, and the time of its message."""
+    source, entry = _message(user_memories, id, seq)
+    if not rules.can_ground(kind, entry):
+        raise InvalidRequest("source: a profile comes from the user's own words", "source")
+    return source._replace(repeat=repeat), entry.created_at
+
+
+def _message(user_memories: UserMemories, id: str, seq: int) -> tuple[SourceMessage, Entry]:
+    def find(snapshot: Snapshot) -> tuple[SourceMessage, Entry]:
+        entry = (
+            next(snapshot.entries(seq, seq), None)
+            if identity_in(user_memories.user, snapshot)
+            else None
+        )
+        if entry is None:
+            raise InvalidRequest(f"source: this user has no message {seq} in {id!r}", "source")
+        return source_of(snapshot, seq), entry
+
+    return user_memories.reading(id, find)
+
+
+def _shown(note: UserMemory) -> StoredMemory:
+    *history, current = (
+        MemoryValue(
+            text=value.text,
+            sources=[
+                MemorySource(conversation_id=s.conversation_id, seq=s.seq, repeat=s.repeat)
+                for s in value.sources[: rules.SOURCES]
+            ],
+            stated_at=time_of(value.stated_at),
+            confirmed_at=time_of(value.confirmed_at),
+        )
+        for value in note.values
+    )
+    return StoredMemory(id=note.id, kind=note.kind, history=history, **dict(current))

@@ -1,0 +1,1 @@
+"""The OpenAI Conversations API, served from the same conversations as every other route."""

@@ -1,0 +1,134 @@
+"""The items after a cursor, in the whole history or in the context."""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from threadkeep.core import changes, jsonvalue
+from threadkeep.core.context import Context, build_context
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import Conflict, NotFound
+from threadkeep.core.parts import Message
+from threadkeep.log.segments import LAST
+from threadkeep.log.service import Snapshot
+from threadkeep.operations.openai.ids import Ids, Place
+from threadkeep.operations.openai.items import RESPONSES, completed, items_of
+
+_OPENING = 48
+"""Characters that a shortened text always keeps."""
+
+
+def history(snapshot: Snapshot, after: str | None, reverse: bool) -> Iterator[Message]:
+    ids = Ids(snapshot)
+    cursor = _cursor(ids, after) if after else Place(LAST if reverse else 0)
+    entries = (
+        snapshot.entries(1, cursor.seq, reverse=True) if reverse else snapshot.entries(cursor.seq)
+    )
+    for entry in entries:
+        items = list(enumerate(items_of(snapshot, entry)))
+        for index, item in reversed(items) if reverse else items:
+            place = Place(entry.seq, index)
+            if place < cursor if reverse else place > cursor:
+                yield completed(item, ids.of(item, place))
+
+
+def context(snapshot: Snapshot, after: str | None, reverse: bool) -> list[Message]:
+    ids = Ids(snapshot)
+    listed = list(_identified(snapshot, ids, _context(snapshot, reverse)))
+    if reverse:
+        listed.reverse()
+    items = [item for _, item in listed]
+    if after is None:
+        return items
+    for index, item in enumerate(items):
+        if item["id"] == after:
+            return items[index + 1 :]
+    cursor = _cursor(ids, after)
+    if not cursor.seq or any(snapshot.entries(cursor.seq, cursor.seq)):
+        # Going on would join the halves of two contexts, which could part a call from its result.
+        raise Conflict(
+            "after: this item is not in the context, which may have been compacted since the "
+            "last page. List again, or leave out `limit` to get the context in one page",
+            "after",
+        )
+    return [item for place, item in listed if (place < cursor if reverse else place >= cursor)]
+
+
+def _cursor(ids: Ids, after: str) -> Place:
+    if place := ids.place(after):
+        return place
+    raise NotFound("after: this conversation has never had such an item", "after")
+
+
+def _context(snapshot: Snapshot, reverse: bool) -> Context:
+    policy, service = snapshot.policy, snapshot.service
+    newest = next(snapshot.entries(reverse=True), None) if reverse else None
+    # Once pops have reached the summary, the next must still find the newest message.
+    summarised = newest and newest.seq <= snapshot.head.summary.cut
+    return build_context(
+        snapshot.transcript(),
+        policy,
+        view=policy.model_copy(update={"strategy": "trim_last"}) if summarised else None,
+        format=RESPONSES,
+        counter=service.counter,
+        window=service.window,
+    )
+
+
+def _identified(snapshot: Snapshot, ids: Ids, built: Context) -> Iterator[tuple[Place, Message]]:
+    """Give each item its id in the history. What a context adds takes the place before it."""
+    added: Counter[int] = Counter()
+    near = Place(0)
+    for item, place in zip(built.messages, _places(snapshot, built), strict=True):
+        if place is None:
+            digest = zlib.crc32(jsonvalue.encode(item))
+            added[digest] += 1
+            id = ids.of(item, Place(0, (digest + added[digest]) % 2**32))
+        else:
+            near, id = place, ids.of(item, place)
+        # OpenAI looks such an item up by its id, and would not find one of ours.
+        by_reference = item.get("type") == "reasoning" and not item.get("encrypted_content")
+        if id == item.get("id") or not by_reference:
+            yield near, completed(item, id)
+
+
+def _places(snapshot: Snapshot, built: Context) -> list[Place | None]:
+    """Find each item among the kept messages: itself or, if it was rewritten, by how it opens."""
+    shown = {id(item) for item in built.messages}
+    unchanged: dict[int, Place] = {}
+    rewritten: dict[object, list[Place]] = defaultdict(list)
+    for entry in _kept(snapshot, built):
+        if id(entry.sendable[0]) in shown:
+            unchanged[id(entry.sendable[0])] = Place(entry.seq)
+            continue
+        for index, item in enumerate(items_of(snapshot, entry)):
+            rewritten[_opening(item)].append(Place(entry.seq, index))
+
+    def find(item: Message) -> Place | None:
+        if id(item) in unchanged:
+            return unchanged[id(item)]
+        alike = rewritten.get(_opening(item))
+        return alike.pop() if alike else None
+
+    return [find(item) for item in reversed(built.messages)][::-1]
+
+
+def _kept(snapshot: Snapshot, built: Context) -> Iterator[Entry]:
+    """The head has its own copies of the prompt, pins and request, which spare the archive."""
+    head = snapshot.head
+    held = [*head.system, *changes.pinned(head), *([head.request] if head.request else [])]
+    known = {entry.seq: entry for entry in held}
+    for span in built.report.kept:
+        first = span.first
+        while first <= min(span.last, head.archived_through) and first in known:
+            yield known[first]
+            first += 1
+        if first <= span.last:
+            yield from snapshot.entries(first, span.last)
+
+
+def _opening(item: Message) -> object:
+    role, parts, _ = RESPONSES.read(item)
+    if not parts or parts[0].media:
+        return role, None
+    return role, parts[0].name if parts[0].kind == "call" else parts[0].text[:_OPENING]

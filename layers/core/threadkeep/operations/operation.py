@@ -1,0 +1,134 @@
+"""An operation, declared once for the library, the HTTP API and the OpenAPI document."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Annotated, Any, Generic, TypeVar, get_type_hints
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, ValidationError
+
+from threadkeep import telemetry
+from threadkeep.core import limits, names
+from threadkeep.core.errors import InvalidRequest
+from threadkeep.core.reply import Reply
+from threadkeep.log.journal import new_op
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service
+from threadkeep.operations.facts import facts_of, subject_of
+
+
+def _in_utc(time: datetime) -> datetime:
+    if not 1 < time.year < 9999:
+        raise ValueError("the year must be from 2 to 9998")
+    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+Id = Annotated[
+    str,
+    Field(min_length=1, max_length=limits.ID_CHARACTERS, description="No /, % or control code."),
+    AfterValidator(names.check_id),
+]
+IdempotencyKey = Annotated[str, Field(min_length=1, max_length=256)]
+Seq = Annotated[int, Field(ge=0, le=2**53)]
+Time = Annotated[
+    datetime,
+    Field(strict=False, description="ISO 8601; UTC when it has no zone."),
+    AfterValidator(_in_utc),
+    PlainSerializer(datetime.isoformat),
+]
+
+
+def time_of(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
+class Request(BaseModel):
+    """All the inputs of a call, whether HTTP carries them in its path, query, body or headers."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+
+class About(Request):
+    conversation_id: Id
+    user_id: Id | None = Field(None, description="Refuse a conversation of any other user.")
+
+
+RequestT = TypeVar("RequestT", bound=Request)
+ReplyT = TypeVar("ReplyT", bound=Reply)
+
+HEADERS = {"idempotency_key": "Idempotency-Key"}
+"""The request fields that travel as headers."""
+
+
+@dataclass(frozen=True)
+class Operation(Generic[RequestT, ReplyT]):
+    method: str
+    path: str
+    request: type[RequestT]
+    reply: type[ReplyT]
+    run: Callable[[Service, Principal, RequestT], ReplyT]
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @property
+    def path_fields(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)
+
+    @property
+    def has_body(self) -> bool:
+        """Otherwise the fields that are not in the path are in the query."""
+        return self.method in ("POST", "PATCH")
+
+    def parse(self, fields: Mapping[str, Any], *, strict: bool | None = None) -> RequestT:
+        """`strict=False` reads numbers from text, as a URL has them."""
+        try:
+            return self.request.model_validate(fields, strict=strict)
+        except ValidationError as error:
+            raise invalid(error) from None
+
+
+def invalid(error: ValidationError) -> InvalidRequest:
+    problem = error.errors(include_url=False, include_input=False)[0]
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in problem["loc"])
+    param = "".join(steps).lstrip(".")
+    reason = problem["msg"].removeprefix("Value error, ")
+    if problem["type"] == "extra_forbidden":
+        reason = "there is no such field"
+    return InvalidRequest(f"{param}: {reason}" if param else reason, param or None)
+
+
+def operation(
+    method: str, path: str
+) -> Callable[[Callable[[Service, Principal, RequestT], ReplyT]], Operation[RequestT, ReplyT]]:
+    """The function's annotations give the schemas, and its docstring the description."""
+
+    def declare(
+        run: Callable[[Service, Principal, RequestT], ReplyT],
+    ) -> Operation[RequestT, ReplyT]:
+        @wraps(run)
+        def observed(service: Service, caller: Principal, request: RequestT) -> ReplyT:
+            # Every read and write of a conversation checks this caller, so no route can forget to.
+            caller = caller.naming(vars(request).get("user_id"))
+            if not telemetry.is_watched():
+                return run(service, caller, request)
+            with (
+                telemetry.request(telemetry.request_id.get() or new_op()),
+                telemetry.step(run.__name__, **subject_of(caller.tenant, request)) as facts,
+            ):
+                reply = run(service, caller, request)
+                facts |= facts_of(request, reply)
+                return reply
+
+        hints = get_type_hints(run)
+        return Operation(method, path, hints["request"], hints["return"], observed)
+
+    return declare
+
+
+def user_for(caller: Principal, user_id: str | None) -> str | None:
+    """The user that a call is about. A user's key is always about that user."""
+    return caller.naming(user_id).named_user

@@ -1,0 +1,77 @@
+"""Searching one conversation, or all of a user's."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from threadkeep.concurrency import no_fork
+from threadkeep.core import names
+from threadkeep.core.entry import well_formed
+from threadkeep.core.errors import InvalidRequest
+from threadkeep.core.reply import Reply
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.operations.operation import Id, Request, Time, operation, time_of, user_for
+from threadkeep.search.passages import Found
+
+# Text that was cut in the middle of an emoji is still text.
+MENDED = BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)
+Query = Annotated[str, Field(max_length=100_000, description="Plain text, never syntax."), MENDED]
+
+
+class Search(Request):
+    query: Query
+    conversation_id: Id | None = Field(None, description="Search this conversation alone.")
+    user_id: Id | None = Field(None, description="Search all of this user's conversations.")
+    limit: int = Field(10, ge=1, le=200)
+
+
+class Hit(Reply):
+    conversation_id: str
+    seq: int
+    role: str
+    text: str = Field(description="The message's text or, of a long one, the best passage.")
+    start: int = Field(description="Where the passage starts in the message's text.")
+    created_at: Time
+    score: float = Field(description="Comparable only within one reply.")
+
+
+class Hits(Reply):
+    data: list[Hit]
+
+
+@operation("POST", "/v1/search")
+def search(service: Service, caller: Principal, request: Search) -> Hits:
+    """Find messages, live or archived, best first. Turns next to a match score too."""
+    with no_fork(), no_fork():
+        from threadkeep.search.finder import Ask, Finder
+
+    finder, user_id = service.part(Finder), user_for(caller, request.user_id)
+    ask = Ask(request.query, request.limit)
+
+    def within(snapshot: Snapshot) -> Hits:
+        return _hits(finder.in_conversation(snapshot, ask) if snapshot.exists else [])
+
+    if request.conversation_id is not None:
+        return service.read(caller, request.conversation_id, within)
+    if user_id is None:
+        raise InvalidRequest("give a conversation_id or a user_id to search in", "user_id")
+    scope = names.user_name(names.slug(caller.tenant), user_id)
+    return _hits(finder.in_scope(scope, ask))
+
+
+def _hits(found: list[Found]) -> Hits:
+    return Hits(
+        data=[
+            Hit(
+                conversation_id=conversation_id,
+                seq=passage.seq,
+                role=passage.role,
+                text=passage.text,
+                start=passage.start,
+                created_at=time_of(passage.at),
+                score=score,
+            )
+            for conversation_id, passage, score in found
+        ]
+    )

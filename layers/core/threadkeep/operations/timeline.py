@@ -1,0 +1,262 @@
+"""A history made for reading: its messages in one shape for every format, and how it grew."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from math import ceil
+from typing import Literal
+
+from pydantic import Field
+
+from threadkeep.core.context import build_context
+from threadkeep.core.context.blocks import lens_for
+from threadkeep.core.context.groups import MAX_LATENESS, group_at
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import BudgetTooSmall
+from threadkeep.core.parts import Kind, Part, Role
+from threadkeep.core.reply import Reply
+from threadkeep.core.tokens import Meter
+from threadkeep.core.transcript import Summary, Transcript
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.operations.operation import About, Seq, Time, operation, time_of
+
+# With these, the largest page stays under the limit of a reply.
+_PAGE_MESSAGES = 200
+_PARTS = 16
+_MESSAGE_CHARACTERS = 1_200
+_PART_CHARACTERS = 400
+_NAME_CHARACTERS = 64
+
+_READ_MESSAGES = 20_000
+_READ_BYTES = 16_000_000
+_READ_SECONDS = 8
+_POINTS = 240
+_REBUILT_MESSAGES = 100_000
+"""About how many messages all the rebuilt contexts may hold together."""
+
+
+class TimelineQuery(About):
+    after: Seq | None = Field(None, description="Go on from this seq, in the given order.")
+    limit: int = Field(100, ge=1, le=_PAGE_MESSAGES)
+    order: Literal["asc", "desc"] = "asc"
+
+
+class Excerpt(Reply):
+    kind: Kind
+    name: str = Field(description="The tool of a call or result.")
+    text: str = Field(description="The start of the part's text.")
+    length: int = Field(description="Of the whole text, in characters.")
+    failed: bool
+    call_seq: int | None = Field(description="The message with the call that a result answers.")
+    call_index: int | None = Field(description="Which of that message's calls it is, from 0.")
+
+
+class TimelineItem(Reply):
+    seq: int
+    created_at: Time
+    agent: str | None
+    role: Role
+    opens_turn: bool
+    tokens: int = Field(description="An estimate, for the message as stored.")
+    parts: list[Excerpt] = Field(description=f"The first {_PARTS}.")
+    part_count: int
+
+
+class TimelinePage(Reply):
+    data: list[TimelineItem]
+    has_more: bool
+
+
+class Point(Reply):
+    seq: int
+    history: int = Field(description="The estimated tokens of the messages from `first_seq` on.")
+    context: int | None = Field(description="Null if what must stay is over the budget.")
+    compactions: int = Field(description="Since the point before.")
+
+
+class Growth(Reply):
+    points: list[Point]
+    steps: int = Field(description="The model calls of which `points` is an even sample.")
+    first_seq: int = Field(description="Above 1 when only the newest messages were read.")
+    budget: int
+
+
+@operation("GET", "/v1/conversations/{conversation_id}/timeline")
+def get_timeline(service: Service, caller: Principal, request: TimelineQuery) -> TimelinePage:
+    """Page through the history as excerpts, in one shape for every format.
+
+    Each tool result names its call. An unknown id gives an empty list.
+    """
+
+    def read(snapshot: Snapshot) -> TimelinePage:
+        if request.order == "asc":
+            entries = snapshot.entries((request.after or 0) + 1)
+        else:
+            last = snapshot.state.counters.last_seq if request.after is None else request.after - 1
+            entries = snapshot.entries(1, last, reverse=True)
+        page, has_more = _take(entries, request.limit)
+        if not page:
+            return TimelinePage(data=[], has_more=False)
+        ordered = sorted(page, key=_seq)
+        earlier, _ = _take(snapshot.entries(1, ordered[0].seq - 1, reverse=True), 2 * MAX_LATENESS)
+        calls, meter = _calls([*reversed(earlier), *ordered]), _meter(snapshot)
+        data = [_item(entry, calls, meter) for entry in page]
+        return TimelinePage(data=data, has_more=has_more)
+
+    return service.read(caller, request.conversation_id, read)
+
+
+@operation("GET", "/v1/conversations/{conversation_id}/growth")
+def get_growth(service: Service, caller: Principal, request: About) -> Growth:
+    """Estimate the size of the history and of the context before each model call.
+
+    Past contexts are not stored. Each is rebuilt from where the archive ended at the time, with
+    the present policy, prompt, pins and summary. The last point is the context as it is now.
+    """
+    return service.read(
+        caller, request.conversation_id, lambda snapshot: _growth(snapshot.required())
+    )
+
+
+def _seq(entry: Entry) -> int:
+    return entry.seq
+
+
+def _take(entries: Iterable[Entry], limit: int) -> tuple[list[Entry], bool]:
+    """As many as the limits on one read allow, and whether more follow."""
+    deadline, size = time.monotonic() + _READ_SECONDS, 0
+    taken: list[Entry] = []
+    for entry in entries:
+        if taken and (len(taken) == limit or size > _READ_BYTES or time.monotonic() > deadline):
+            return taken, True
+        taken.append(entry)
+        size += entry.sendable[1]
+    return taken, False
+
+
+def _meter(snapshot: Snapshot) -> Meter:
+    policy = snapshot.policy
+    return lens_for(
+        snapshot.transcript().format, policy, snapshot.service.counter, policy.budget
+    ).meter
+
+
+_Calls = dict[Part, tuple[Entry, int]]
+
+
+def _calls(entries: Sequence[Entry]) -> _Calls:
+    """Pair as contexts do: for each result, the message with its call and the call's place."""
+    calls: _Calls = {}
+    claimed: set[Part] = set()
+    index = 0
+    while index < len(entries):
+        group = group_at(entries, index, claimed)
+        places = {call: (e, place) for e in group.lead for place, call in enumerate(e.calls)}
+        calls |= {answer.result: places[answer.call] for answer in group.answers}
+        index += len(group.lead) + len(group.followers)
+    return calls
+
+
+def _item(entry: Entry, calls: _Calls, meter: Meter) -> TimelineItem:
+    parts = [part for part in entry.reading.parts if part.kind != "marker"]
+    width = min(_PART_CHARACTERS, _MESSAGE_CHARACTERS // max(len(parts[:_PARTS]), 1))
+
+    def excerpt(part: Part) -> Excerpt:
+        asker, place = calls.get(part, (None, 0))
+        return Excerpt(
+            kind=part.kind,
+            name=(asker.calls[place] if asker else part).name[:_NAME_CHARACTERS],
+            text=part.text[:width],
+            length=len(part.text),
+            failed=part.failed,
+            call_seq=asker.seq if asker else None,
+            call_index=place if asker else None,
+        )
+
+    return TimelineItem(
+        seq=entry.seq,
+        created_at=time_of(entry.created_at),
+        agent=entry.agent,
+        role=entry.role,
+        opens_turn=entry.is_request,
+        tokens=meter.entry(entry),
+        parts=[excerpt(part) for part in parts[:_PARTS]],
+        part_count=len(parts),
+    )
+
+
+def _growth(snapshot: Snapshot) -> Growth:
+    newest, partial = _take(snapshot.entries(reverse=True), _READ_MESSAGES)
+    # Copies, so that what the rebuilt contexts cache on them goes with the reply.
+    entries = [replace(entry) for entry in reversed(newest)]
+    first_seq, policy, now = (
+        entries[0].seq if partial else 1,
+        snapshot.policy,
+        snapshot.transcript(),
+    )
+    if not entries:
+        return Growth(points=[], steps=0, first_seq=first_seq, budget=policy.budget)
+    history = [0, *accumulate(map(_meter(snapshot).entry, entries))]
+    cuts = _cuts(snapshot, first_seq)
+    times, unbounded = sorted(cuts), policy.strategy == "none"
+
+    def compactions_before(end: int) -> int:
+        return len(times) if end == len(entries) else bisect_left(times, entries[end - 1].seq)
+
+    def size(end: int) -> int | None:
+        done = compactions_before(end)
+        cut = cuts[times[done - 1]] if done else 0
+        is_now = end == len(entries) and not (partial and unbounded)
+        transcript = now if is_now else _as_of(now, entries[:end], cut)
+        counter, window = snapshot.service.counter, snapshot.service.window
+        try:
+            return build_context(transcript, policy, counter=counter, window=window).tokens
+        except BudgetTooSmall:
+            return None
+
+    ends = [
+        end
+        for end, (entry, following) in enumerate(pairwise(entries), 1)
+        if following.role == "assistant" != entry.role
+        # Until a compaction, the window of a partial read starts among the unread messages.
+        and (not partial or compactions_before(end))
+    ] + [len(entries)]
+    share = 1 if unbounded else min(policy.budget / history[-1], 1)
+    room = min(_POINTS, _REBUILT_MESSAGES / max(share * len(entries), 1))
+    sample = ends[:: -ceil(len(ends) / room)][::-1]
+    counts = [0, *map(compactions_before, sample)]
+    points = [
+        Point(seq=entries[end - 1].seq, history=history[end], context=size(end), compactions=b - a)
+        for end, (a, b) in zip(sample, pairwise(counts), strict=True)
+    ]
+    return Growth(points=points, steps=len(ends), first_seq=first_seq, budget=policy.budget)
+
+
+def _cuts(snapshot: Snapshot, first_seq: int) -> dict[int, int]:
+    """Where each compaction cut, by the last seq at the time.
+
+    An erase, a fork or an idle month archives every message and leaves the window as it was.
+    """
+    nodes = snapshot.service.segments.nodes(snapshot.log, snapshot.head.manifest, first_seq)
+    cuts = {node.written_at_seq: node.last for node in nodes if node.level == 0}
+    return {at: cut for at, cut in cuts.items() if cut < at}
+
+
+def _as_of(now: Transcript, entries: list[Entry], cut: int) -> Transcript:
+    """The transcript when it ended with these messages and was compacted through `cut`."""
+    split = bisect_right(entries, cut, key=_seq)
+    archived, folded = entries[:split], min(cut, now.summary.cut)
+    through = min(folded, now.summary.through)
+    return replace(
+        now,
+        live=entries[split:],
+        summary=replace(now.summary, through=through, cut=folded) if folded else Summary(),
+        pins=[replace(pin) for pin in now.pins if pin.seq <= entries[-1].seq],
+        request=None,
+        archived_through=cut,
+        older=archived.__reversed__,
+        oldest=archived.__iter__,
+    )

@@ -1,0 +1,285 @@
+"""Moving a conversation between stores, a page at a time, with nothing lost."""
+
+from itertools import pairwise
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from threadkeep.concurrency import no_fork
+from threadkeep.core import jsonvalue, limits
+from threadkeep.core.entry import Entry
+from threadkeep.core.errors import Conflict, InvalidRequest
+from threadkeep.core.head import SummaryStatus
+from threadkeep.core.policy import FormatName, Policy
+from threadkeep.core.reply import Reply
+from threadkeep.core.transcript import Summary
+from threadkeep.formats import FORMATS, check_message
+from threadkeep.log import erasure_tokens, restoring
+from threadkeep.log.journal import new_op
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.writing import Addition
+from threadkeep.operations import inputs
+from threadkeep.operations.operation import (
+    About,
+    Id,
+    Request,
+    Seq,
+    Time,
+    invalid,
+    operation,
+    time_of,
+    user_for,
+)
+
+PAGE_BYTES = 2 * limits.MB
+"""Half a request, so that a page's records and its end fit beside its messages."""
+
+_SUMMARY_CHARACTERS = 200_000
+
+
+class MessageRecord(Request):
+    seq: Seq
+    created_at: Time
+    agent: Id | None = None
+    format: FormatName
+
+
+class Progress(Request):
+    """What the source had made of its messages."""
+
+    last_seq: Seq
+    last_append_at: Time = Field(description="The expiry deadline counts from this.")
+    archived_through: Seq
+    opening: list[Seq] = Field(description="The system messages that opened the conversation.")
+    prompt: list[Seq] = Field(description="Those of them that are still the system prompt.")
+    revised: bool = Field(description="Earlier signed thinking no longer holds.")
+    pins: list[Seq]
+    summary: str = Field(max_length=_SUMMARY_CHARACTERS)
+    summarised_through: Seq
+    rollup: str = Field(max_length=_SUMMARY_CHARACTERS)
+    rolled_up_through: Seq
+    summary_owed: bool
+    model_tokens: Seq
+    extracted_through: Seq = Field(description="The last seq read for long-term memories.")
+
+
+class Ending(Request):
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    policy: dict[str, Any] = Field(default_factory=dict, description="Its own fields only.")
+    default_policy: dict[str, Any] | None = Field(None, description="Fills what `policy` lacks.")
+    system: inputs.System = None
+    system_format: FormatName | None = None
+    progress: Progress | None = None
+
+
+class Export(About):
+    after: Seq = Field(0, description="The last seq of the page before.")
+
+
+class Exported(Reply):
+    """One line of an export file."""
+
+    id: str
+    messages: list[dict[Any, Any]]
+    format: str
+    version: Literal[1] = 1
+    user_id: str | None
+    created_at: Time
+    after: int
+    records: list[MessageRecord] = Field(description="One for each message.")
+    end: Ending | None = Field(description="On the last page only.")
+
+
+class Restore(About):
+    messages: inputs.Messages
+    format: FormatName = "openai-chat"
+    version: Literal[1] = 1
+    user_id: Id | None = None
+    created_at: Time | None = None
+    after: Seq = Field(0, description="The last seq of the page before.")
+    records: list[MessageRecord] | None = Field(
+        None, max_length=limits.MESSAGES_PER_APPEND, description="Default: numbered on, dated now."
+    )
+    end: Ending | None = Field(None, description="Completes the conversation.")
+    erasure_token: str | None = Field(
+        None, pattern=erasure_tokens.PATTERN, description="As for an append."
+    )
+
+
+class Restored(Reply):
+    id: str
+    added: int = Field(description="How many of the messages were not there before.")
+    changed: bool
+
+
+@operation("GET", "/v1/conversations/{conversation_id}/export")
+def export_conversation(service: Service, caller: Principal, request: Export) -> Exported:
+    """Get the next page of all that a restore needs. The last page has an `end`."""
+
+    def read(snapshot: Snapshot) -> Exported:
+        if restoring.is_partial(snapshot.required()):
+            raise Conflict(f"{snapshot.head.id} is only partly imported: finish that, or erase it")
+        page, is_last = _page(snapshot, request.after)
+        return Exported(
+            id=request.conversation_id,
+            messages=[entry.message for entry in page],
+            format=snapshot.head.format,
+            user_id=snapshot.head.user_id,
+            created_at=time_of(snapshot.head.created_at),
+            after=request.after,
+            records=[_record(entry) for entry in page],
+            end=_ending(snapshot) if is_last else None,
+        )
+
+    return service.read(caller, request.conversation_id, read)
+
+
+@operation("POST", "/v1/conversations/{conversation_id}/restore")
+def restore_conversation(service: Service, caller: Principal, request: Restore) -> Restored:
+    """Store the next page of an export, or of a plain history.
+
+    A page that is already there changes nothing. One that differs from what is there is a 409.
+    """
+    end = request.end or Ending()
+    addition = Addition(
+        caller.tenant,
+        request.conversation_id,
+        request.format,
+        _entries(request, round(service.clock(), 3)),
+        user_id=user_for(caller, request.user_id),
+        policy=_policy(end.policy),
+        default_policy=_policy(end.default_policy or {}),
+        metadata=inputs.metadata_of(end.metadata),
+        system=inputs.system_entry(end.system, end.system_format or request.format),
+        erasure_token=request.erasure_token,
+    )
+    page = restoring.Page(
+        addition,
+        request.after,
+        request.created_at.timestamp() if request.created_at else None,
+        is_dated=request.records is not None,
+        is_last=request.end is not None,
+        progress=_progress(end.progress) if end.progress else None,
+    )
+
+    def prepare(snapshot: Snapshot) -> None:
+        if page.is_dated and snapshot.head.user_id:
+            _mark_extracted(
+                snapshot, end.progress.extracted_through if end.progress else page.last_seq
+            )
+
+    added, changed = restoring.restore(service, caller, page, prepare)
+    return Restored(id=request.conversation_id, added=added, changed=changed)
+
+
+def _page(snapshot: Snapshot, after: int) -> tuple[list[Entry], bool]:
+    page: list[Entry] = []
+    size = 0
+    for entry in snapshot.entries(after + 1):
+        size += len(jsonvalue.encode([entry.message, entry.agent]))
+        if page and (size > PAGE_BYTES or len(page) == limits.MESSAGES_PER_APPEND):
+            return page, False
+        page.append(entry)
+    return page, size <= PAGE_BYTES
+
+
+def _record(entry: Entry) -> MessageRecord:
+    format: Any = entry.format.name
+    at = time_of(entry.created_at)
+    return MessageRecord(seq=entry.seq, created_at=at, agent=entry.agent, format=format)
+
+
+def _ending(snapshot: Snapshot) -> Ending:
+    head, counters = snapshot.head, snapshot.state.counters
+    replaced: Any = next((entry for entry in head.system if not entry.seq), None)
+    return Ending(
+        metadata=head.metadata,
+        policy=head.policy,
+        default_policy=head.default_policy or None,
+        system=replaced and replaced.message["content"],
+        system_format=replaced and replaced.format.name,
+        progress=Progress(
+            last_seq=counters.last_seq,
+            last_append_at=time_of(counters.appended_at),
+            archived_through=max(head.archived_through, head.summary.cut),
+            opening=list(head.opening),
+            prompt=[entry.seq for entry in head.system if entry.seq],
+            revised=head.revised,
+            pins=[pin.seq for pin in head.pins],
+            summary=head.summary.text,
+            summarised_through=head.summary.through,
+            rollup=head.summary.rollup,
+            rolled_up_through=head.summary.cut,
+            summary_owed=head.summary_status.owed,
+            model_tokens=head.summary_status.tokens,
+            extracted_through=_extracted_through(snapshot),
+        ),
+    )
+
+
+def _extracted_through(snapshot: Snapshot) -> int:
+    with no_fork():
+        from threadkeep.memories.exclusions import excluded
+        from threadkeep.memories.upkeep import progress_of
+
+    if snapshot.head.user_id is None:
+        return 0
+    copied = (seqs.stop - 1 for seqs in excluded(snapshot) if seqs.start == 1)
+    return max([progress_of(snapshot).through, *copied])
+
+
+def _mark_extracted(snapshot: Snapshot, through: int) -> None:
+    """Reading them again would cost a model call, and bring back what the user had forgotten."""
+    with no_fork():
+        from threadkeep.memories.upkeep import Cursor, Upkeep, cursor_of
+        from threadkeep.search.scopes import Identity
+
+    identity = Identity.of(snapshot.head)
+    cursor = cursor_of(snapshot.service, snapshot.log) or Cursor(identity, snapshot.log)
+    # The worker needs an earlier conversation's cursor, to clean up after it.
+    if cursor.identity == identity and cursor.extraction.through != through:
+        marked = cursor._replace(extraction=cursor.extraction._replace(through=through))
+        Upkeep(snapshot.service).save(snapshot.log, marked)
+
+
+def _entries(request: Restore, now: float) -> tuple[Entry, ...]:
+    messages, records, op = jsonvalue.admit(request.messages, "messages"), request.records, new_op()
+    if records is None:
+        format, numbered = FORMATS[request.format], enumerate(messages, request.after + 1)
+        entries = [Entry(seq, message, format, now, None, op) for seq, message in numbered]
+    elif len(records) != len(messages):
+        raise InvalidRequest("records: there must be one for each message", "records")
+    elif any(a >= b for a, b in pairwise([request.after, *(record.seq for record in records)])):
+        raise InvalidRequest("records: the seqs must rise, and come after `after`", "records")
+    else:
+        entries = [
+            Entry(r.seq, message, FORMATS[r.format], r.created_at.timestamp(), r.agent, op)
+            for r, message in zip(records, messages, strict=True)
+        ]
+    for index, entry in enumerate(entries):
+        check_message(entry.format.name, entry.message, f"messages[{index}]")
+    return tuple(entries)
+
+
+def _policy(fields: dict[str, Any]) -> dict[str, Any]:
+    """A summary model that this deployment does not allow is kept, and the worker ignores it."""
+    try:
+        return Policy.model_validate(fields).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        raise InvalidRequest(f"policy.{invalid(error)}", "policy") from None
+
+
+def _progress(given: Progress) -> restoring.SourceState:
+    through, cut = given.summarised_through, given.rolled_up_through
+    return restoring.SourceState(
+        given.last_seq,
+        given.last_append_at.timestamp(),
+        given.archived_through,
+        tuple(given.opening),
+        tuple(given.prompt),
+        given.revised,
+        tuple(given.pins),
+        Summary(given.summary, through, given.rollup, cut),
+        SummaryStatus(given.summary_owed, tokens=given.model_tokens),
+    )

@@ -1,0 +1,60 @@
+"""A user as a whole."""
+
+from itertools import islice
+
+from pydantic import Field
+
+from threadkeep.core import limits, names
+from threadkeep.core.reply import Reply
+from threadkeep.log import erasing, erasure_tokens
+from threadkeep.log.keys import Principal
+from threadkeep.log.service import Service
+from threadkeep.memories import user_memories
+from threadkeep.operations.conversations import Deleted
+from threadkeep.operations.operation import Id, Request, operation
+from threadkeep.search.blob_list import Contents, Revision
+from threadkeep.search.indexing import Indexer
+
+
+class AboutUser(Request):
+    user_id: Id
+
+
+class UserListing(Request):
+    after: Id | None = Field(None, description="The last id of the page before.")
+    limit: int = Field(100, ge=1, le=limits.PAGE_ITEMS)
+
+
+class User(Reply):
+    id: str
+
+
+class UserPage(Reply):
+    data: list[User]
+    has_more: bool
+
+
+@operation("GET", "/v1/users")
+def list_users(service: Service, caller: Principal, request: UserListing) -> UserPage:
+    """List the users who have long-term memories, in a stable order."""
+    ids = user_memories.users(service, names.slug(caller.tenant), request.after, only=caller.user)
+    users = [User(id=id) for id in islice(ids, request.limit + 1)]
+    return UserPage(data=users[: request.limit], has_more=len(users) > request.limit)
+
+
+@operation("DELETE", "/v1/users/{user_id}")
+def delete_user(service: Service, caller: Principal, request: AboutUser) -> Deleted:
+    """Erase all of a user's conversations and memories. Safe to repeat if it is cut short."""
+    erased = erasing.erase_conversations_of(service, caller.tenant, request.user_id)
+    user = names.user_name(names.slug(caller.tenant), request.user_id)
+
+    def emptied(revision: Revision) -> Contents:
+        """At one stroke, unless a conversation has begun since. Then the jobs do it piecemeal."""
+        now = service.directory.scan(caller.tenant, request.user_id)
+        return () if set(now) <= erased else revision.blobs
+
+    Indexer(service, user).erase(emptied)
+    user_memories.UserMemories(service, user).clear()
+    # Marked again, for a turn that began meanwhile and may have recalled what has just gone.
+    erasure_tokens.mark_user_erased(service, caller.tenant, request.user_id)
+    return Deleted(id=request.user_id, object="user.deleted")
