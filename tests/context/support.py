@@ -59,7 +59,7 @@ class Log:
     def context(self, to=None, view=None, **options):
         view = view and Policy(**{**self.policy.model_dump(), **view})
         format = to and FORMATS[to]
-        return build_context(self.transcript, self.policy, view=view, format=format, **options)
+        return build_context(self.transcript, self.policy, override=view, format=format, **options)
 
     @property
     def due(self):

@@ -277,3 +277,15 @@ def test_a_window_policy_chooses_groups_but_cannot_break_the_budget():
     assert {message["role"] for message in context.messages[1:]} == {"user"}
     assert context.messages[-2:] == [chat(100)[-2], ASK]
     assert 250 < context.tokens <= 300
+
+
+@pytest.mark.parametrize("format", FORMAT_NAMES)
+def test_a_context_says_which_seq_each_message_came_from(format):
+    messages = [*chat(30, format), user("Go.", format), *step("a", format)]
+    log = Log(format=format, max_tokens=1_000).live_through(messages)
+
+    context = log.context(input=log.unsaved(chat(1, format)[::-1]))
+
+    stored = [(seq, sent) for seq, sent in zip(context.seqs, context.messages, strict=True) if seq]
+    assert (context.seqs[0], context.seqs[-1], stored[-1][0]) == (None, None, len(messages))
+    assert all(messages[seq - 1] == sent for seq, sent in stored)

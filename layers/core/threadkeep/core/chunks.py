@@ -1,4 +1,4 @@
-"""Old turns as the summary model reads them."""
+"""Writing old messages as the plain-text transcript that the summary model reads."""
 
 import json
 from collections.abc import Iterable, Iterator

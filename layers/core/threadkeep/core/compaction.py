@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
 from threadkeep.core.chunks import take_chunk
-from threadkeep.core.context.blocks import Block, lens_for
+from threadkeep.core.context.blocks import Block, render_options
 from threadkeep.core.context.groups import MAX_LATENESS, group_at
-from threadkeep.core.context.quotes import quote_summary, summary_allowance_for
-from threadkeep.core.context.reader import Reader, Tail, limit_of
+from threadkeep.core.context.inserts import summary_allowance_for, summary_block_for
+from threadkeep.core.context.reader import Reader, Tail, message_limit
 from threadkeep.core.context.render import UNLIMITED
 from threadkeep.core.entry import Entry
 from threadkeep.core.parts import Part
@@ -128,11 +128,11 @@ class _Planner:
     ) -> None:
         self.transcript, self.policy, self.floor = transcript, policy, floor
         self.reader = Reader(
-            transcript, lens_for(transcript.format, policy, counter, policy.budget)
+            transcript, render_options(transcript.format, policy, counter, policy.budget)
         )
         pins = sum([pin.tokens for pin in self.reader.pins])
         self.room = max(policy.budget - self.reader.prompt_tokens - pins, 0)
-        self.count = limit_of(policy.max_messages)
+        self.count = message_limit(policy.max_messages)
 
     def _start(self, blocks: list[Block], tokens: float, count: float, size: float) -> int:
         """Return the earliest block from which the rest is within the limits."""
@@ -140,7 +140,7 @@ class _Planner:
         for index in reversed(range(len(blocks))):
             block = blocks[index]
             tokens, count = tokens - block.tokens, count - block.count
-            size, entries = size - block.stored_size, entries - block.span
+            size, entries = size - block.stored_size, entries - block.length
             if tokens < 0 or count < 0 or size < 0 or entries < 0:
                 return index + 1
         return 0
@@ -168,11 +168,11 @@ class _Planner:
         tail = reader.tail(self.floor, room, count + MAX_LATENESS)  # To see late results' calls.
         blocks, newest = tail.blocks, tail.newest
         request = reader.earlier_request() if tail.request is None else None
-        quote = quote_summary(self.transcript.summary, reader.lens, "user")
-        tokens = tail.tokens + (min(quote.tokens, room // 4) if quote else 0)
+        summary_block = summary_block_for(self.transcript.summary, reader.options, "user")
+        tokens = tail.tokens + (min(summary_block.tokens, room // 4) if summary_block else 0)
         # A new summary voids the signed thinking of a turn in progress, so wait while it fits.
         high = HIGH
-        if reader.lens.format.binds_thinking and newest is not None:
+        if reader.options.format.binds_thinking and newest is not None:
             in_turn = blocks[newest].has_calls or blocks[newest].is_request
             high = 1 if in_turn and any(block.has_thinking for block in tail.stored) else HIGH
         if (

@@ -1,14 +1,14 @@
-"""A stored message."""
+"""A message, with its seq and the facts that are derived from it."""
 
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic_core import PydanticSerializationError, to_json
 
 from threadkeep.concurrency import cached_property
 from threadkeep.core.format import Format
+from threadkeep.core.memo import Memos
 from threadkeep.core.parts import Message, Part, Reading, Role
 
 __all__ = ["Entry", "Format", "Message", "well_formed"]
@@ -23,7 +23,10 @@ def well_formed(text: str) -> str:
 
 @dataclass(eq=False)
 class Entry:
-    """Never changed once made, so facts derived from it may be cached on it."""
+    """One message of a conversation, as the provider's JSON together with its seq and format.
+
+    An entry is never changed once it is made, so whatever is derived from it is cached on it.
+    """
 
     seq: int
     message: Message
@@ -31,8 +34,8 @@ class Entry:
     created_at: float = 0.0
     agent: str | None = None
     append_id: str = ""
-    views: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-    """How contexts have shown the group that this message opens."""
+    """Identifies the append that stored this message."""
+    memos: Memos = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def sendable(self) -> tuple[Message, int]:
@@ -45,11 +48,12 @@ class Entry:
 
     @cached_property
     def reading(self) -> Reading:
+        """The message parsed into a role and parts, which are the same for every format."""
         return self.format.read(self.sendable[0])
 
     @cached_property
     def role(self) -> Role:
-        """`system` includes developer messages; `tool` is a message of results alone."""
+        """A developer message counts as `system`, and one that holds only results as `tool`."""
         return self.reading.role
 
     @cached_property
@@ -63,7 +67,7 @@ class Entry:
 
     @cached_property
     def is_request(self) -> bool:
-        """Whether this opens a turn: the user says something, and not beside a tool's result."""
+        """Whether this begins a turn: a user message that has content and no tool result."""
         role, parts, _ = self.reading
         return (
             role == "user"
@@ -75,7 +79,7 @@ class Entry:
 
     @cached_property
     def text(self) -> str:
-        """All that is readable, a line for each part. Attachments appear as short labels."""
+        """The readable text of all parts, one after another. An attachment is a short label."""
         return "\n".join(shown for part in self.reading.parts if (shown := part.display))
 
     @cached_property

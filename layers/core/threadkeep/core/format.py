@@ -1,4 +1,4 @@
-"""What the rules need to know about a provider."""
+"""The interface of a message format. Each provider has a subclass in `threadkeep.formats`."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,7 +9,10 @@ from threadkeep.core.parts import Media, Message, Part, Reading, Role
 
 
 class Format(ABC):
-    """Reads a provider's messages into parts, writes parts back, and states its rules."""
+    """Reads a provider's messages into parts, and writes parts back as its messages.
+
+    The class attributes state the provider's rules, which `core.context.render` then follows.
+    """
 
     name: ClassVar[str]
     inline_system: ClassVar[bool] = False
@@ -50,7 +53,10 @@ class Format(ABC):
         return None
 
     def finish(self, messages: list[Message]) -> tuple[list[Message], list[str]]:
-        """Apply the rules that span groups, and name each repair. Never adds tokens."""
+        """Apply the rules that span groups, and name each repair.
+
+        This may join neighbouring messages of one role, but must not add tokens.
+        """
         return messages, []
 
     def count_markers(self, message: Message) -> int:

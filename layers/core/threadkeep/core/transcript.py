@@ -1,19 +1,19 @@
-"""What a context or a compaction plan is made from."""
+"""The input from which a context or a compaction plan is made."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from threadkeep.concurrency import cached_property
 from threadkeep.core.entry import Entry, Format
+from threadkeep.core.memo import Memos
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Stands in for the messages up to `cut`.
+    """The text that takes the place of the messages up to the seq `cut`.
 
-    `text` is the compactor's and covers those up to `through`. `rollup` is the provisional
-    template that covers the rest. Always `through <= cut`.
+    The compactor wrote `text`, which covers the messages up to `through`. Code wrote `rollup`,
+    which covers the rest. `through` is never greater than `cut`.
     """
 
     text: str = ""
@@ -22,8 +22,7 @@ class Summary:
     cut: int = 0
 
     @cached_property
-    def views(self) -> dict[Any, Any]:
-        """How contexts have shown this summary."""
+    def memos(self) -> Memos:
         return {}
 
 
@@ -33,10 +32,11 @@ def _nothing() -> Iterator[Entry]:
 
 @dataclass(frozen=True)
 class Transcript:
-    """A conversation as far as it is at hand, with lazy access to the rest.
+    """The part of a conversation that is in memory, with iterators over the archived rest.
 
-    Advancing `older` or `oldest` may cost a round trip, so a context within the conversation's
-    own policy must not need them while `summary.cut >= archived_through` or `live` fills it.
+    Advancing `older` or `oldest` may cost a round trip to the archive. So under the conversation's
+    own policy, a context must not use them if the summary reaches the live messages, or if the
+    live messages fill the budget.
     """
 
     format: Format
@@ -45,12 +45,12 @@ class Transcript:
     system: Sequence[Entry] = ()
     """The system prompt. One given in a `system` field has seq 0."""
     prompt_through: int = 0
-    """The messages up to this seq opened the conversation as its prompt; they are not turns."""
+    """The messages up to this seq are the system prompt, and are not part of any turn."""
     summary: Summary = field(default_factory=Summary)
     pins: Sequence[Entry] = ()
     """Copies of the pinned messages, live or archived, oldest first."""
     request: Entry | None = None
-    """A copy of the archived request whose turn `live` continues, when that is known."""
+    """If `live` starts in the middle of a turn, a copy of that turn's archived request."""
     archived_through: int = 0
     older: Callable[[], Iterator[Entry]] = _nothing
     """The archived messages, newest first."""

@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import Field
 
 from threadkeep.core.context import build_context
-from threadkeep.core.context.blocks import lens_for
+from threadkeep.core.context.blocks import render_options
 from threadkeep.core.context.groups import MAX_LATENESS, group_at
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import BudgetTooSmall
@@ -139,7 +139,7 @@ def _take(entries: Iterable[Entry], limit: int) -> tuple[list[Entry], bool]:
 
 def _meter(snapshot: Snapshot) -> Meter:
     policy = snapshot.policy
-    return lens_for(
+    return render_options(
         snapshot.transcript().format, policy, snapshot.service.counter, policy.budget
     ).meter
 

@@ -207,7 +207,7 @@ def _context(
         if system
         else transcript,
         policy,
-        view=policy.model_copy(update=overrides) if overrides else None,
+        override=policy.model_copy(update=overrides) if overrides else None,
         format=FORMATS[_format_of(snapshot, format)],
         input=input,
         recall=found,

@@ -1,160 +1,190 @@
-"""Groups as a context shows them, cached on their entries from turn to turn."""
+"""Blocks: groups of messages as a context shows them, with what they cost.
 
-from collections.abc import Callable, Collection, Sequence
+Rendering and counting a group is the dear part of a context, so each block is cached on the first
+message of its group. A turn then pays only for its new messages.
+"""
 
-from threadkeep.concurrency import cached_property
-from threadkeep.core.context.groups import Group, awaits_more, group_at
-from threadkeep.core.context.render import UNLIMITED, Lens, Note, Trim, item_ids, render
+from collections.abc import Collection, Sequence
+from typing import Literal
+
+from threadkeep.concurrency import Cache, cached_property
+from threadkeep.core.context.groups import Group, group_at, step_continues_after
+from threadkeep.core.context.render import (
+    UNLIMITED,
+    Adjustment,
+    Edits,
+    RenderOptions,
+    item_ids,
+    render,
+)
 from threadkeep.core.entry import Entry
 from threadkeep.core.format import Format
+from threadkeep.core.memo import Memo, Memos
 from threadkeep.core.parts import Part
 from threadkeep.core.policy import ContextPolicy
 from threadkeep.core.tokens import TokenCounter, meter_for
 
-_CACHED_VIEWS = 4
-_LEAST_BODY = 32  # Tokens: a start, an end and the pointer between them.
-_LEAST_RESULT = 160  # Results give way alone only down to this.
-_AS_STORED = Trim()
-_lenses: dict[tuple[object, ...], Lens] = {}
+# No text is shortened to fewer tokens than its start, its end and the pointer between them take.
+_SHORTEST_TEXT = 32
+# Results are shortened to this many tokens before any other text of their group is touched.
+_SHORTEST_RESULT = 160
+_NO_EDITS = Edits()
+
+_Use = Literal["open", "prompt", "resent"]
+_OPTIONS: Cache[tuple[object, ...], RenderOptions] = Cache(1024)
+_BLOCKS: "Memo[RenderOptions | tuple[RenderOptions, _Use], Block]" = Memo(4)
+_VARIANTS: "Memo[Edits | int, Block]" = Memo(4)
 
 
-def lens_for(
-    format: Format, view: ContextPolicy, counter: TokenCounter | None, budget: int
-) -> Lens:
-    """Return the same lens for the same settings, since cached blocks are found by it."""
-    cap = view.max_result_tokens
-    key = format, view.tokenizer, id(counter), budget, cap  # The lens keeps its counter alive.
-    lens = _lenses.get(key)
-    if lens is None:
-        if len(_lenses) >= 1024:
-            _lenses.clear()
-        meter = meter_for(view.tokenizer, counter)
-        lens = _lenses[key] = Lens(format, meter, budget, cap or budget // 2, cap or budget // 4)
-    return lens
+def render_options(
+    format: Format, policy: ContextPolicy, counter: TokenCounter | None, budget: int
+) -> RenderOptions:
+    """Return the same object for the same settings, since it is the key of the cached blocks."""
+    cap = policy.max_result_tokens
+
+    def make() -> RenderOptions:
+        meter = meter_for(policy.tokenizer, counter)
+        return RenderOptions(format, meter, budget, cap or budget // 2, cap or budget // 4)
+
+    # The cached options refer to the counter, so no other object can come to have its id.
+    return _OPTIONS.get_or_make((format, policy.tokenizer, id(counter), budget, cap), make)
 
 
 class Block:
-    """A group written for a provider, with what it costs. It may be empty."""
+    """A group that is rendered for a provider. A context keeps or drops a block as a whole.
 
-    def __init__(self, group: Group, lens: Lens, trim: Trim = _AS_STORED) -> None:
-        self.group, self.lens, self.trim = group, lens, trim
-        shown, self.notes = render(group, lens, trim)
-        head, target = group.lead[0], lens.format
+    A block may have no messages, if all of its group had to be left out.
+    """
+
+    def __init__(self, group: Group, options: RenderOptions, edits: Edits = _NO_EDITS) -> None:
+        self.group, self.options, self.edits = group, options, edits
+        shown, self.adjustments = render(group, options, edits)
+        opening, format = group.lead[0], options.format
+
+        # What the group is in the stored history.
         self.entries = [*group.lead, *group.followers]
-        self.span = len(self.entries)
-        self.first = head.seq
+        self.length = len(self.entries)
+        self.first = opening.seq
         self.last = max(group.lead[-1].seq, group.answers[-1].entry.seq if group.answers else 0)
-        self.is_scattered = not {answer.entry for answer in group.answers} <= set(self.entries)
-        self.role = head.role if shown else None
-        self.is_request = head.is_request and bool(shown)
-        self.has_calls = any(entry.calls for entry in group.lead)
-        self.messages = [entry.sendable[0] for entry in shown]
-        self.tokens = sum(map(lens.meter.entry, shown))
-        self.size = sum(entry.sendable[1] + 1 for entry in shown)
         self.stored_size = sum(entry.sendable[1] for entry in self.entries)
-        # A repair or a conversion can add messages, and the limit holds for both counts.
-        self.count = max(self.span, len(shown)) if self.role not in (None, "system") else 0
+        self.has_calls = any(entry.calls for entry in group.lead)
+        self.has_late_results = not {answer.entry for answer in group.answers} <= set(self.entries)
+        self.is_complete = _is_complete(group)
+
+        # What the provider is sent.
+        self.role = opening.role if shown else None
+        self.is_request = opening.is_request and bool(shown)
+        self.messages = [entry.sendable[0] for entry in shown]
+        self.seqs = [entry.seq for entry in shown]
         self.system = []
-        if self.role == "system" and not target.inline_system:
-            self.system, self.messages = self.messages, []
-        self.markers = sum(map(target.count_markers, self.system or self.messages))
-        self.has_thinking = target.binds_thinking and any(
+        if self.role == "system" and not format.inline_system:
+            self.system, self.messages, self.seqs = self.messages, [], []
+        self.markers = sum(map(format.count_markers, self.system or self.messages))
+        self.has_thinking = format.binds_thinking and any(
             part.kind == "thinking" for entry in shown for part in entry.reading.parts
         )
+        # These ids may appear only once in a request.
         self.ids: list[str | None] = []
-        if target.unique_calls:
+        if format.unique_calls:
             self.ids = [call.id for entry in shown for call in entry.calls]
-        elif target.linked_items:
+        elif format.linked_items:
             self.ids = item_ids(shown)
-        self.is_notable = bool(self.notes or self.system or self.markers)
-        # No later message can change a settled group, so it is reused without a second look.
-        if self.has_calls:
-            own = sum(len(entry.results) for entry in group.followers)
-            self.is_settled = own == sum(len(entry.calls) for entry in group.lead)
-        else:
-            self.is_settled = not (head.role == "system" or head.results or awaits_more(head))
-        self._variants: dict[Trim | int, Block] = {}
+        # Most blocks need nothing but their messages copied, and the builder skips the rest.
+        self.needs_attention = bool(self.adjustments or self.system or self.markers)
+
+        # What it costs. A repair or a conversion can add messages, and `max_messages` holds for
+        # both the stored and the sent ones.
+        self.tokens = sum(map(options.meter.entry, shown))
+        self.size = sum(entry.sendable[1] + 1 for entry in shown)
+        self.count = max(self.length, len(shown)) if self.role not in (None, "system") else 0
+        self.memos: Memos = {}
 
     @cached_property
     def without_thinking(self) -> "Block":
-        return _shaped(self.group, self.lens, Trim(thinking=False))
+        return _within_budget(self.group, self.options, Edits(thinking=False))
 
-    def renamed(self, salt: int) -> "Block":
-        """Return this block without the ids that it has now."""
-        linked = self.lens.format.linked_items
-        trim = self.trim._replace(plain=True) if linked else self.trim._replace(salt=salt)
-        return self._variant(trim).squeezed(self.tokens)
+    def renamed(self, id_suffix: int) -> "Block":
+        """Return this block with other ids, or with none, and no more tokens."""
+        if self.options.format.linked_items:
+            edits = self.edits._replace(as_plain=True)
+        else:
+            edits = self.edits._replace(id_suffix=id_suffix)
+        return self._with(edits).shortened_to(self.tokens)
 
     def without_attachments(self, excess: int) -> "Block":
-        """Return this block lighter by `excess` bytes, or with no attachments."""
+        """Return this block with enough attachments left out to save `excess` bytes, or all."""
         parts = (part for entry in self.entries for part in entry.reading.parts)
-        sizes = [len(media.data) for part in parts for media in part.media][: self.trim.attachments]
+        sizes = [len(media.data) for part in parts for media in part.media]
+        del sizes[self.edits.attachments :]
         if not any(sizes):
             return self
         while sizes and excess > 0:
             excess -= sizes.pop()
-        return self._variant(self.trim._replace(attachments=len(sizes))).squeezed(self.tokens)
+        return self._with(self.edits._replace(attachments=len(sizes))).shortened_to(self.tokens)
 
-    def _variant(self, trim: Trim) -> "Block":
-        return self._variants.get(trim) or self._keep(trim, Block(self.group, self.lens, trim))
-
-    def squeezed(self, tokens: int) -> "Block":
-        """Return this block within `tokens`, or as small as it gets. Results give way first."""
+    def shortened_to(self, tokens: int) -> "Block":
+        """Return this block within `tokens` or, if that cannot be done, as small as it gets."""
         if self.tokens <= tokens:
             return self
-        return self._variants.get(tokens) or self._keep(tokens, self._squeeze(tokens))
+        return _VARIANTS.get(self, tokens) or _VARIANTS.put(self, tokens, self._shorten(tokens))
 
-    def _keep(self, key: Trim | int, block: "Block") -> "Block":
-        if len(self._variants) >= _CACHED_VIEWS:
-            self._variants.clear()
-        self._variants[key] = block
-        return block
+    def _with(self, edits: Edits) -> "Block":
+        cached = _VARIANTS.get(self, edits)
+        return cached or _VARIANTS.put(self, edits, Block(self.group, self.options, edits))
 
-    def _squeeze(self, tokens: int) -> "Block":
-        group, lens = self.group, self.lens
+    def _shorten(self, tokens: int) -> "Block":
+        """Give up more and more until the block fits: results, texts, attachments, thinking."""
         parts = [part for entry in self.entries for part in entry.reading.parts]
-        results = [answer.result for answer in group.answers]
-        bodies = [part for part in parts if part.kind in ("text", "call", "other")]
-        trim = self.trim._replace(results=UNLIMITED, bodies=UNLIMITED)
-        if results and (block := self._level(trim, results, tokens, False)).tokens <= tokens:
-            return block
-        block = self._level(trim, results + bodies, tokens, True)
-        attachments = min(trim.attachments, sum(len(part.media) for part in parts))
+        results = [answer.result for answer in self.group.answers]
+        everything = results + [part for part in parts if part.kind in ("text", "call", "other")]
+        edits = self.edits._replace(results=UNLIMITED, bodies=UNLIMITED)
+        if results:
+            block = self._limited(edits, results, tokens, results_only=True)
+            if block.tokens <= tokens:
+                return block
+        block = self._limited(edits, everything, tokens)
+        attachments = min(edits.attachments, sum(len(part.media) for part in parts))
         while block.tokens > tokens and attachments:
-            attachments = max(attachments - 1 - (block.tokens - tokens) // lens.meter.attachment, 0)
-            block = self._level(
-                trim._replace(attachments=attachments), results + bodies, tokens, True
-            )
-        # The provider wants the signed thinking of a step back, so that one is never dropped.
-        if block.tokens > tokens and trim.thinking and not (self.has_calls and self.has_thinking):
-            block = self._level(block.trim._replace(thinking=False), results + bodies, tokens, True)
-        if (
-            block.tokens > tokens
-            and self.span == 1
-            and not self.has_calls
-            and self.entries[0].text.strip()
-        ):
+            too_many = 1 + (block.tokens - tokens) // self.options.meter.attachment
+            attachments = max(attachments - too_many, 0)
+            block = self._limited(edits._replace(attachments=attachments), everything, tokens)
+        # The provider requires the signed thinking that led to a call, so that is never dropped.
+        if block.tokens > tokens and edits.thinking and not (self.has_calls and self.has_thinking):
+            block = self._limited(block.edits._replace(thinking=False), everything, tokens)
+        is_lone_message = self.length == 1 and not self.has_calls
+        if block.tokens > tokens and is_lone_message and self.entries[0].text.strip():
             whole = [Part("text", self.entries[0].text)]
-            block = self._level(Trim(plain=True, as_text=True), whole, tokens, True)
+            block = self._limited(Edits(as_plain=True, as_text=True), whole, tokens)
         return block if block.tokens < self.tokens else self
 
-    def _level(self, trim: Trim, parts: list[Part], tokens: int, bodies: bool) -> "Block":
-        """Find one limit for all these parts that brings the block within `tokens`."""
-        sizes = sorted(part.tokens(self.lens.meter.count) for part in parts)
-        least = _LEAST_BODY if bodies else _LEAST_RESULT
-        share = tokens
+    def _limited(
+        self, edits: Edits, parts: list[Part], tokens: int, *, results_only: bool = False
+    ) -> "Block":
+        """Shorten the longest of these parts to one common limit, until the block fits."""
+        sizes = sorted(part.tokens(self.options.meter.count) for part in parts)
+        lowest = _SHORTEST_RESULT if results_only else _SHORTEST_TEXT
+        room = tokens
         while True:
-            level = max(_water_level(sizes, share), least)
-            limits = trim._replace(results=level, bodies=level if bodies else UNLIMITED)
-            block = Block(self.group, self.lens, limits)
-            if block.tokens <= tokens or level == least:
+            limit = max(_common_limit(sizes, room), lowest)
+            limited = edits._replace(results=limit, bodies=UNLIMITED if results_only else limit)
+            block = Block(self.group, self.options, limited)
+            if block.tokens <= tokens or limit == lowest:
                 return block
-            used = sum(min(size, level) for size in sizes)
-            share = min(share, used) - max(block.tokens - tokens, used // 32)
+            # The messages' framing took some of the room, so the parts get less of it.
+            used = sum(min(size, limit) for size in sizes)
+            room = min(room, used) - max(block.tokens - tokens, used // 32)
 
 
-def _water_level(sizes: list[int], total: int) -> int:
-    """Return the highest limit under which the sizes, smallest first, add up to `total`."""
+def _is_complete(group: Group) -> bool:
+    """Say whether no later message can join the group, so that its block is safe to reuse."""
+    if calls := sum(len(entry.calls) for entry in group.lead):
+        return calls == sum(len(entry.results) for entry in group.followers)
+    opening = group.lead[0]
+    return not (opening.role == "system" or opening.results or step_continues_after(opening))
+
+
+def _common_limit(sizes: list[int], total: int) -> int:
+    """Return the highest limit at which the sizes, given smallest first, add up to `total`."""
     for index, size in enumerate(sizes):
         if size * (len(sizes) - index) > total:
             return total // (len(sizes) - index)
@@ -162,77 +192,76 @@ def _water_level(sizes: list[int], total: int) -> int:
     return sizes[-1] if sizes else 0
 
 
-def _shaped(group: Group, lens: Lens, trim: Trim = _AS_STORED) -> Block:
-    block = Block(group, lens, trim)
-    # What could never fit takes half the budget, the same on every turn.
-    return block.squeezed(lens.budget // 2) if block.tokens > lens.budget else block
+def _within_budget(group: Group, options: RenderOptions, edits: Edits = _NO_EDITS) -> Block:
+    """A group that could never fit is shortened to half the budget, the same on every turn."""
+    block = Block(group, options, edits)
+    return block.shortened_to(options.budget // 2) if block.tokens > options.budget else block
 
 
-def _cached(key: object, group: Group, make: Callable[[], Block]) -> Block:
-    views = group.lead[0].views
-    block: Block | None = views.get(key)
+def block_of(group: Group, options: RenderOptions) -> Block:
+    key: RenderOptions | tuple[RenderOptions, _Use] = (options, "open") if group.open else options
+    block = _BLOCKS.get(group.lead[0], key)
     if block is None or block.group != group:
-        if len(views) >= _CACHED_VIEWS:
-            views.clear()
-        block = views[key] = make()
+        block = _BLOCKS.put(group.lead[0], key, _within_budget(group, options))
     return block
 
 
-def block_of(group: Group, lens: Lens) -> Block:
-    return _cached((lens, "open") if group.open else lens, group, lambda: _shaped(group, lens))
+def prompt_block(entry: Entry, options: RenderOptions) -> Block:
+    """Return the block of a message that is never shortened, such as the system prompt."""
+    cached = _BLOCKS.get(entry, (options, "prompt"))
+    return cached or _BLOCKS.put(entry, (options, "prompt"), Block(Group([entry]), options))
 
 
-def prompt_block(entry: Entry, lens: Lens) -> Block:
-    """Return a message that is never shortened, such as one of the system prompt."""
-    group = Group([entry])
-    return _cached((lens, "prompt"), group, lambda: Block(group, lens))
-
-
-def blocks_of(entries: list[Entry], lens: Lens, prompt: Collection[str] = ()) -> list[Block]:
+def blocks_of(
+    entries: list[Entry], options: RenderOptions, prompt: Collection[str] = ()
+) -> list[Block]:
     """Group the messages. A system message whose text is in `prompt` gives an empty block."""
     blocks = []
     claimed: set[Part] = set()
     index, end = 0, len(entries)
-    displaced = False  # An earlier call has taken a result from further on.
+    # Once a call has taken a result from further on, later cached groups may be wrong.
+    after_late_result = False
     while index < end:
         entry = entries[index]
-        block = entry.views.get(lens)
+        block = _BLOCKS.get(entry, options)
         if (
             block is None
-            or not block.is_settled
+            or not block.is_complete
             or (
-                block.span > 1
-                and (displaced or entries[index : index + block.span] != block.entries)
+                block.length > 1
+                and (after_late_result or entries[index : index + block.length] != block.entries)
             )
         ):
             if entry.role == "system" and entry.text in prompt:
-                block = _resent(entry, lens)
+                block = _resent(entry, options)
             else:
-                block = block_of(group_at(entries, index, claimed), lens)
-                displaced = displaced or block.is_scattered
+                block = block_of(group_at(entries, index, claimed), options)
+                after_late_result = after_late_result or block.has_late_results
         blocks.append(block)
-        index += block.span
+        index += block.length
     return blocks
 
 
-def _resent(entry: Entry, lens: Lens) -> Block:
-    block: Block | None = entry.views.get("resent")
+def _resent(entry: Entry, options: RenderOptions) -> Block:
+    """Return an empty block in place of a system message that the context already holds."""
+    block = _BLOCKS.get(entry, (options, "resent"))
     if block is None:
         empty = Entry(entry.seq, {"role": "system", "content": ""}, entry.format)
-        block = Block(Group([empty]), lens)
+        block = Block(Group([empty]), options)
         block.stored_size = entry.sendable[1]
-        block.notes, block.is_notable = [Note("repaired", "resent_prompt", entry.seq)], True
-        entry.views["resent"] = block
+        block.adjustments = [Adjustment("repaired", "resent_prompt", entry.seq)]
+        block.needs_attention = True
+        _BLOCKS.put(entry, (options, "resent"), block)
     return block
 
 
 def newest_index(blocks: Sequence[Block]) -> int | None:
-    """Return where the last thing was said, system messages aside."""
+    """Return the index of the last block that is neither empty nor a system message."""
     return next((i for i in reversed(range(len(blocks))) if blocks[i].count), None)
 
 
 def left_open(block: Block) -> Block:
-    """Return the newest block with its unanswered calls left open: their tools may be running."""
-    if block.is_settled or block.entries[-1].role == "user" or not block.group.unanswered:
+    """Return the newest block with no results made up for it, since its tools may be running."""
+    if block.is_complete or block.entries[-1].role == "user" or not block.group.unanswered:
         return block
-    return block_of(block.group._replace(open=True), block.lens)
+    return block_of(block.group._replace(open=True), block.options)

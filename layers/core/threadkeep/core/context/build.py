@@ -1,17 +1,17 @@
-"""Building a context."""
+"""Building a context: choosing its blocks, putting them in order and writing the messages."""
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, groupby
 from typing import Any
 
-from threadkeep.core.context import quotes
-from threadkeep.core.context.blocks import Block, lens_for
+from threadkeep.core.context import inserts
+from threadkeep.core.context.blocks import Block, render_options
 from threadkeep.core.context.envelopes import set_apart
 from threadkeep.core.context.explain import explain
-from threadkeep.core.context.quotes import Recollection
-from threadkeep.core.context.reader import Reader, limit_of
-from threadkeep.core.context.render import NO_SEQ, UNLIMITED, Note
+from threadkeep.core.context.inserts import Recollection
+from threadkeep.core.context.reader import Reader, message_limit
+from threadkeep.core.context.render import NO_SEQ, UNLIMITED, Adjustment
 from threadkeep.core.context.report import Context
 from threadkeep.core.context.select import Selection, Selector
 from threadkeep.core.context.window import WindowPolicy
@@ -22,14 +22,14 @@ from threadkeep.core.tokens import TokenCounter
 from threadkeep.core.transcript import Transcript
 
 MAX_BYTES = 3_900_000
-"""Leaves room for the report within 4 MB."""
+"""The most that a context's messages may take. It leaves room for the report within 4 MB."""
 
 
 def build_context(
     transcript: Transcript,
-    policy: ContextPolicy,
+    stored_policy: ContextPolicy,
     *,
-    view: ContextPolicy | None = None,
+    override: ContextPolicy | None = None,
     format: Format | None = None,
     input: Sequence[Entry] = (),
     recall: Sequence[Recollection] = (),
@@ -39,98 +39,118 @@ def build_context(
 ) -> Context:
     """Return messages that the provider accepts and that fit the budget.
 
-    `policy` is the conversation's and `view` this request's, if it differs. `input` is not stored
-    yet. The messages may be the stored objects themselves, and none is ever changed. Raises
-    BudgetTooSmall when the prompt, pins, request and its newest call cannot fit, even shortened.
+    `override` is the policy for this call, if that differs from the conversation's. `input` holds
+    messages that are not stored yet. The result may hold the stored objects themselves, and none
+    is ever changed.
+
+    Raises BudgetTooSmall if the prompt, the pins, the current request and its newest call cannot
+    fit, even when they are shortened.
     """
-    view = view or policy
-    unbounded = view.strategy == "none"
-    budget = UNLIMITED if unbounded else view.budget
-    lens = lens_for(format or transcript.format, view, counter, budget)
-    builder = _Builder(Reader(transcript, lens, input), policy, view, None if unbounded else window)
+    policy = override or stored_policy
+    unbounded = policy.strategy == "none"
+    budget = UNLIMITED if unbounded else policy.budget
+    options = render_options(format or transcript.format, policy, counter, budget)
+    builder = _Builder(
+        Reader(transcript, options, input), stored_policy, policy, None if unbounded else window
+    )
     builder.choose([*profile, *recall])
     return builder.assemble()
 
 
 class _Builder:
+    """Makes one context: `choose` decides what it holds, and `assemble` then writes it.
+
+    The order is the system prompt, the summary, the kept blocks, and among those, just before the
+    current request, whatever was recalled.
+    """
+
     def __init__(
         self,
         reader: Reader,
+        stored_policy: ContextPolicy,
         policy: ContextPolicy,
-        view: ContextPolicy,
-        chooser: WindowPolicy | None,
+        window_policy: WindowPolicy | None,
     ) -> None:
-        self.reader, self.view, self.lens = reader, view, reader.lens
-        self.room = self.lens.budget - reader.prompt_tokens
-        self.count = UNLIMITED if view.strategy == "none" else limit_of(view.max_messages)
-        self.selector = Selector(reader, policy, view, max(self.room, 0), chooser)
+        self.reader, self.policy, self.options = reader, policy, reader.options
+        self.room = self.options.budget - reader.prompt_tokens
+        self.count = UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
+        self.selector = Selector(reader, stored_policy, policy, max(self.room, 0), window_policy)
         self.window = self.selector.window
-        self.notes: list[Note] = []
+        self.adjustments: list[Adjustment] = []
 
     def choose(self, found: Sequence[Recollection]) -> None:
         window, tokens, count = self.window, self.room, self.count
-        if not self.lens.format.inline_system and window.opens_on_model:
-            tokens, count = tokens - quotes.opener(self.lens).tokens, count - 1
-        window.squeeze(tokens, self.selector.allowance)
+        if not self.options.format.inline_system and window.opens_on_model:
+            tokens, count = tokens - inserts.opener(self.options).tokens, count - 1
+        window.shorten_required(tokens, self.selector.allowance)
         if window.tokens > tokens and window.required_tokens > tokens:
-            raise self._too_small(self.lens.budget - tokens + window.required_tokens)
+            raise self._too_small(self.options.budget - tokens + window.required_tokens)
         self.selection = self.selector.select(tokens, count)
         if found:
             self._recall(found, tokens, count)
 
     def _too_small(self, needed: int) -> BudgetTooSmall:
-        view = self.view
-        reserved = f", less {view.reserve_tokens} reserved" if view.reserve_tokens else ""
+        policy = self.policy
+        reserved = f", less {policy.reserve_tokens} reserved" if policy.reserve_tokens else ""
         return BudgetTooSmall(
-            f"max_tokens is {view.max_tokens}{reserved}, but the system prompt "
+            f"max_tokens is {policy.max_tokens}{reserved}, but the system prompt "
             f"({self.reader.prompt_tokens}), pins, current request and its newest call need "
             f"{needed} tokens even when shortened.",
             "max_tokens",
         )
 
     def _recall(self, found: Sequence[Recollection], tokens: int, count: int) -> None:
+        """Add what was recalled in the room that is free, making some if there is too little."""
+
         def lines(selection: Selection) -> list[tuple[Recollection, str, int]]:
-            shown = self.reader.prompt + selection.kept.scattered + selection.kept.run
-            return quotes.recall_lines(found, shown, self.lens)
+            shown = self.reader.prompt + selection.kept.earlier + selection.kept.recent
+            return inserts.recall_lines(found, shown, self.options)
 
         fresh, free = lines(self.selection), tokens - self.selection.tokens
         # Between compactions there is room to spare. A full sliding window has to give some up.
-        least = quotes.recall_cost(fresh[:1] if self.view.summarises else fresh, self.lens)
-        share = min(quotes.recall_cost(fresh, self.lens), tokens // 4)
+        least = inserts.recall_cost(fresh[:1] if self.policy.summarises else fresh, self.options)
+        share = min(inserts.recall_cost(fresh, self.options), tokens // 4)
         share = min(share, tokens - self.window.required_tokens)
         if fresh and free < min(least, share):
             self.selection = self.selector.select(tokens - share, count)
             fresh, free = lines(self.selection), tokens - self.selection.tokens
         selection = self.selection
-        selection.recall, selection.recalled = quotes.quote_recall(fresh, self.lens, free)
+        selection.recall, selection.recalled = inserts.recall_block_for(fresh, self.options, free)
 
     def assemble(self) -> Context:
-        reader, selection, format = self.reader, self.selection, self.lens.format
-        quote, kept = selection.quote, selection.kept
-        extras = [block for block in (quote, selection.recall) if block]
-        self._shed(MAX_BYTES - sum([block.size for block in reader.prompt + extras]))
-        front = [quote] if quote else []
-        if not format.inline_system and not (quote and quote.messages):
+        reader, selection, format = self.reader, self.selection, self.options.format
+        summary_block, kept = selection.summary_block, selection.kept
+        extras = [block for block in (summary_block, selection.recall) if block]
+        self._fit_bytes(MAX_BYTES - sum([block.size for block in reader.prompt + extras]))
+        front = [summary_block] if summary_block else []
+        if not format.inline_system and not (summary_block and summary_block.messages):
             front += self._open_on_user()
-        blocks = self._with_thinking(kept.scattered + kept.run, front)
-        at = self._request_index(blocks) if selection.recall or self.view.cache_markers else 0
+        blocks = self._with_thinking(kept.earlier + kept.recent, front)
+        at = self._request_index(blocks) if selection.recall or self.policy.cache_markers else 0
         if format.unique_calls or format.linked_items:
             blocks = _with_unique_ids(blocks)
         if selection.recall:
             blocks.insert(at, selection.recall)
         stable = len(reader.prompt) + len(front) + at
         blocks = reader.prompt + front + blocks
-        notable = [block for block in blocks if block.is_notable]
+        notable = [block for block in blocks if block.needs_attention]
         messages, system = self._write(blocks, notable, stable)
+        seqs = _seqs_of(messages, blocks)
         tokens = sum([block.tokens for block in blocks])
-        notes = [note for block in notable for note in block.notes] + self.notes
-        report = explain(self.view, self.window, selection, blocks, notes, tokens)
+        adjustments = [each for block in notable for each in block.adjustments] + self.adjustments
+        report = explain(self.policy, self.window, selection, blocks, adjustments, tokens)
         messages, envelopes = set_apart(messages)
         return Context(
-            messages=messages, system=system, tokens=tokens, report=report, envelopes=envelopes
+            messages=messages,
+            system=system,
+            seqs=seqs,
+            tokens=tokens,
+            report=report,
+            envelopes=envelopes,
         )
 
     def _request_index(self, blocks: list[Block]) -> int:
+        """Return where the current request is among these blocks."""
         window = self.window
         anchor = window.newest if window.request is None else window.request
         if anchor is None:
@@ -142,10 +162,10 @@ class _Builder:
         window = self.window
         return any(window.blocks[index].group is block.group for index in window.required)
 
-    def _shed(self, limit: int) -> None:
+    def _fit_bytes(self, limit: int) -> None:
         """Bring the encoded size down: the oldest attachments go first, then the oldest groups."""
         selection, window = self.selection, self.window
-        lists = selection.kept.scattered, selection.kept.run
+        lists = selection.kept.earlier, selection.kept.recent
         excess = sum([block.size for block in chain(*lists)]) - limit
         if excess <= 0:
             return
@@ -157,39 +177,45 @@ class _Builder:
                     lighter = block.without_attachments(excess)
                     excess -= block.size - lighter.size
                     blocks[index] = lighter
-        if excess > 0 and self.view.strategy != "none":
+        if excess > 0 and self.policy.strategy != "none":
             sizes = (0 if self._is_required(block) else block.size for block in chain(*lists))
             self._drop_oldest(sum(freed < excess for freed in accumulate(sizes, initial=0)))
 
     def _drop_oldest(self, groups: int) -> None:
-        """Move the cut past this many groups. Those of them that must stay do."""
+        """Leave out this many of the oldest blocks, except those that must stay."""
         kept, self.selection.whole = self.selection.kept, False
-        passed = max(groups - len(kept.scattered), 0)
-        blocks = kept.scattered + kept.run[:passed]
-        kept.scattered = [*filter(self._is_required, blocks[:groups]), *blocks[groups:]]
-        kept.run = kept.run[passed:]
+        passed = max(groups - len(kept.earlier), 0)
+        blocks = kept.earlier + kept.recent[:passed]
+        kept.earlier = [*filter(self._is_required, blocks[:groups]), *blocks[groups:]]
+        kept.recent = kept.recent[passed:]
 
     def _open_on_user(self) -> list[Block]:
-        """Start at the user's first words, or return a message to put before the model's."""
+        """Make the context start with a user message, as most providers require.
+
+        Either return a message to put first, or drop the model's messages from the start.
+        """
         selection = self.selection
-        blocks = selection.kept.scattered + selection.kept.run
-        first = _first_spoken(blocks)
+        blocks = selection.kept.earlier + selection.kept.recent
+        first = _first_turn_block(blocks)
         if first is None or first.role == "user":
             return []
-        opener = quotes.opener(self.lens)
+        opener = inserts.opener(self.options)
         free = self.room - selection.tokens - (selection.recall.tokens if selection.recall else 0)
         fits = opener.tokens <= free and sum(block.count for block in blocks) < self.count
-        if not (fits and (selection.whole or self.view.summarises)):
+        if not (fits and (selection.whole or self.policy.summarises)):
             stays = (b for b in blocks if b.role == "user" or (b.count and self._is_required(b)))
             first = next(stays, None)
             self._drop_oldest(blocks.index(first) if first else len(blocks))
             if first is None or first.role == "user":
                 return []
-        self.notes.append(Note("repaired", "opened_on_model", first.first))
+        self.adjustments.append(Adjustment("repaired", "opened_on_model", first.first))
         return [opener]
 
     def _with_thinking(self, blocks: list[Block], front: list[Block]) -> list[Block]:
-        """Give finished turns their signed thinking back, if all before it is as it was."""
+        """Give finished turns their signed thinking back, if it is still valid and fits.
+
+        A signature covers all that came before it, so the context must be the unchanged history.
+        """
         tail, selection = self.window.tail, self.selection
         if (
             tail.stored is tail.blocks
@@ -198,7 +224,9 @@ class _Builder:
             or self.reader.transcript.revised
             or blocks != tail.blocks
             or any(block.system for block in blocks)
-            or not (front or (first := _first_spoken(tail.stored)) is None or first.role == "user")
+            or not (
+                front or (first := _first_turn_block(tail.stored)) is None or first.role == "user"
+            )
             or sum([block.tokens for block in front + tail.stored]) > self.room
             or sum([block.count for block in front + tail.stored]) > self.count
             or sum([block.size for block in self.reader.prompt + tail.stored]) > MAX_BYTES
@@ -209,25 +237,42 @@ class _Builder:
     def _write(
         self, blocks: list[Block], notable: list[Block], stable: int
     ) -> tuple[list[Message], Any]:
-        format = self.lens.format
+        """Return the messages and the system prompt. The first `stable` blocks rarely change."""
+        format = self.options.format
         messages, repairs = format.finish([m for block in blocks for m in block.messages])
-        self.notes += [Note("repaired", kind, NO_SEQ) for kind in repairs]
+        self.adjustments += [Adjustment("repaired", kind, NO_SEQ) for kind in repairs]
         prompts = [message for block in notable for message in block.system]
         system = format.system(prompts) if prompts else None
         ends = []
-        if self.view.cache_markers and messages:
+        if self.policy.cache_markers and messages:
             # The request may bring recall with it, so what precedes it is cached on its own.
             prefix, _ = format.finish([m for block in blocks[:stable] for m in block.messages])
             ends = [len(prefix) - 1, len(messages) - 1]
         if ends or any(block.markers for block in notable):
             marked = format.mark(messages, system, ends)
             if not ends and marked != (messages, system):
-                self.notes.append(Note("repaired", "cache_markers", NO_SEQ))
+                self.adjustments.append(Adjustment("repaired", "cache_markers", NO_SEQ))
             return marked
         return messages, system
 
 
-def _first_spoken(blocks: list[Block]) -> Block | None:
+def _seqs_of(messages: list[Message], blocks: list[Block]) -> list[int | None]:
+    """Return the seq of each message. Where a format has joined several, it is the first one's."""
+    seqs = [seq if seq > 0 else None for block in blocks for seq in block.seqs]
+    if len(seqs) == len(messages):
+        return seqs
+    # Only neighbours with the same role are ever joined.
+    roles = (message.get("role") for block in blocks for message in block.messages)
+    before = groupby(zip(roles, seqs, strict=True), lambda pair: pair[0])
+    after = groupby(messages, lambda message: message.get("role"))
+    return [
+        seq
+        for (_, pairs), (_, joined) in zip(before, after, strict=True)
+        for _, (_, seq) in zip(joined, pairs, strict=False)
+    ]
+
+
+def _first_turn_block(blocks: list[Block]) -> Block | None:
     return next((block for block in blocks if block.count), None)
 
 

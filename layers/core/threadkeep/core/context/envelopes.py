@@ -1,4 +1,8 @@
-"""What a framework's adapter stores with an `openai-chat` message, and no provider should get."""
+"""Envelopes: the fields that a framework's adapter stores inside an `openai-chat` message.
+
+They let the adapter rebuild the framework's own message. Providers would refuse them, so a context
+returns them apart from its messages.
+"""
 
 from threadkeep.core.parts import Message
 
@@ -20,7 +24,7 @@ def bare(message: Message) -> Message:
 
 
 def set_apart(messages: list[Message]) -> tuple[list[Message], list[Message]]:
-    """Return the bare messages and the fields that each has lost, or no list if none has."""
+    """Return the bare messages, and the fields taken from each. If none had any, that is empty."""
     if not any(envelope_of(message) for message in messages if FIELD in message):
         return messages, []
     sent = [bare(message) for message in messages]

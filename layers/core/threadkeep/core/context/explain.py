@@ -1,41 +1,45 @@
-"""Writing the report."""
+"""Writing the report, which says what a context kept, summarised, changed and left out."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from threadkeep.core.context.blocks import Block
-from threadkeep.core.context.reader import limit_of
-from threadkeep.core.context.render import NO_SEQ, Note
+from threadkeep.core.context.reader import message_limit
+from threadkeep.core.context.render import NO_SEQ, Adjustment
 from threadkeep.core.context.report import Change, OpenCall, Report, Source, Span, Usage
 from threadkeep.core.context.select import Selection
 from threadkeep.core.context.window import Window
 from threadkeep.core.policy import ContextPolicy
 
 _MAX_LISTED = 50
-_KIND = re.compile(r"[\w.-]{1,40}", re.ASCII)  # An unknown block's type is the user's text.
+# A kind can be the type of an unknown block. A user wrote that, and a report holds no such text.
+_KIND = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
 
 def explain(
-    view: ContextPolicy,
+    policy: ContextPolicy,
     window: Window,
     selection: Selection,
     blocks: list[Block],
-    notes: list[Note],
+    adjustments: list[Adjustment],
     tokens: int,
 ) -> Report:
-    """Account for a context that is made of `blocks`."""
+    """Return the report on a context that is made of `blocks`."""
     reader = window.reader
     kept, summary, opening = selection.kept, selection.summary, reader.transcript.prompt_through
-    ranges = [(block.first, block.last) for block in kept.scattered]
+    ranges = [(block.first, block.last) for block in kept.earlier]
     if opening and not all(entry.seq for entry in reader.transcript.system):
         replaced = range(1, opening + 1)[-_MAX_LISTED:]
-        notes = [*notes, *(Note("repaired", "replaced_prompt", seq) for seq in replaced)]
+        adjustments = [
+            *adjustments,
+            *(Adjustment("repaired", "replaced_prompt", seq) for seq in replaced),
+        ]
     else:
         ranges.append((1, opening))
-    fields: dict[str, Any] = _changes(notes) if notes else {}
-    if kept.run:
-        ranges.append((kept.run[0].first, reader.last_seq))
+    fields: dict[str, Any] = _changes(adjustments) if adjustments else {}
+    if kept.recent:
+        ranges.append((kept.recent[0].first, reader.last_seq))
     ranges = _joined(ranges)
     fields["kept"] = _spans(ranges)
     if summary.through > opening:
@@ -49,7 +53,7 @@ def explain(
     if not selection.whole:
         fields["left_out"] = _spans(_uncovered(ranges, reader.last_seq))
     if reader.input:
-        shown = [entry for block in kept.scattered + kept.run for entry in block.entries]
+        shown = [entry for block in kept.earlier + kept.recent for entry in block.entries]
         fields["input_left_out"] = len(reader.input) - sum(not entry.seq for entry in shown)
     pins = 0
     if reader.pins:
@@ -66,7 +70,7 @@ def explain(
             Source(label=item.label, conversation_id=item.conversation_id, seq=item.seq)
             for item in selection.recalled[:_MAX_LISTED]
         ]
-    quoted = selection.quote.tokens if selection.quote else 0
+    quoted = selection.summary_block.tokens if selection.summary_block else 0
     recalled = selection.recall.tokens if selection.recall else 0
     usage = Usage(
         system=reader.prompt_tokens,
@@ -74,25 +78,25 @@ def explain(
         pins=pins,
         messages=tokens - reader.prompt_tokens - quoted - pins - recalled,
         recall=recalled,
-        reserved=view.reserve_tokens,
+        reserved=policy.reserve_tokens,
     )
     return Report(
-        strategy=view.strategy,
-        format=reader.lens.format.name,
-        max_tokens=view.max_tokens,
+        strategy=policy.strategy,
+        format=reader.options.format.name,
+        max_tokens=policy.max_tokens,
         tokens=usage,
         lagging=selection.lagging,
         lossy=bool(quoted) and (selection.lagging or bool(summary.rollup)),
-        over_budget=view.strategy == "none"
-        and (tokens > view.budget or window.count > limit_of(view.max_messages)),
+        over_budget=policy.strategy == "none"
+        and (tokens > policy.budget or window.count > message_limit(policy.max_messages)),
         **fields,
     )
 
 
-def _changes(notes: Iterable[Note]) -> dict[str, list[Change]]:
-    """Sum the notes up by section and kind."""
+def _changes(adjustments: Iterable[Adjustment]) -> dict[str, list[Change]]:
+    """Count the adjustments by section and kind."""
     seqs: dict[tuple[str, str], list[int]] = {}
-    for section, kind, seq in notes:
+    for section, kind, seq in adjustments:
         seqs.setdefault((section, kind), []).append(seq)
     sections: dict[str, list[Change]] = {}
     for (name, kind), touched in seqs.items():
@@ -116,6 +120,7 @@ def _joined(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 
 
 def _uncovered(ranges: Iterable[tuple[int, int]], end: int) -> list[tuple[int, int]]:
+    """Return the ranges of seqs up to `end` that none of these covers."""
     gaps, after = [], 0
     for first, last in [*_joined(ranges), (end + 1, end + 1)]:
         if first > after + 1:

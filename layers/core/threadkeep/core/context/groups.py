@@ -1,4 +1,9 @@
-"""Which messages stay or go together."""
+"""Groups: the messages that a context must keep or drop together.
+
+Providers refuse a tool call without its result, and a result without its call. So a group is either
+one message, or one step of the model together with the results of its calls. In some formats a step
+is several model messages in a row, such as a reasoning item followed by two calls.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,12 +12,14 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.parts import Part
 
 MAX_STEP = 512
-"""Model messages in one step. More than this start another, which bounds the work on a step."""
+"""The most model messages in one step. Further ones start a new step, which bounds the work."""
 MAX_LATENESS = 32
-"""Other messages that may come between a call and its result."""
+"""How many other messages may come between a call and its result."""
 
 
 class Answer(NamedTuple):
+    """A call, its result, and the message that holds the result."""
+
     call: Part
     entry: Entry
     result: Part
@@ -22,9 +29,10 @@ class Group(NamedTuple):
     """A lone message, or a step of the model with the results of its calls."""
 
     lead: list[Entry]
+    """The lone message, or the model's messages of the step."""
     answers: Sequence[Answer] = ()
     followers: Sequence[Entry] = ()
-    """The messages right after `lead` that belong to this group alone."""
+    """The messages right after `lead` that hold its results. A late result is not among them."""
     orphans: bool = False
     """`lead` holds results that answer no call."""
     open: bool = False
@@ -36,8 +44,8 @@ class Group(NamedTuple):
         return [(e, call) for e in self.lead for call in e.calls if call not in answered]
 
 
-def awaits_more(entry: Entry) -> bool:
-    """Say whether model messages that follow this one are part of the same step."""
+def step_continues_after(entry: Entry) -> bool:
+    """Say whether a model message that follows this one is part of the same step."""
     if entry.role != "assistant" or not entry.format.joins_calls:
         return False
     kinds = [part.kind for part in entry.reading.parts]
@@ -65,15 +73,16 @@ def group_at(entries: Sequence[Entry], start: int, claimed: set[Part]) -> Group:
 
 
 def _step(entries: Sequence[Entry], start: int) -> list[Entry]:
+    """Return the message at `start`, with the model messages that continue its step."""
     lead = [entries[start]]
     ids: set[str | None] = set()
-    # Once a step has a call, or reasoning that items refer to, it lasts until the model stops.
+    # After a call, or reasoning that later items refer to, every model message joins the step.
     bound = False
     for index in range(start + 1, min(start + MAX_STEP, len(entries))):
         last, entry = lead[-1], entries[index]
         if entry.role != "assistant" or entry.format is not last.format:
             break
-        if not (bound or awaits_more(last)):
+        if not (bound or step_continues_after(last)):
             break
         bound = bound or bool(last.calls) or last.format.linked_items
         ids.update(call.id for call in last.calls if call.id)
@@ -89,7 +98,7 @@ def _answers(
 ) -> list[Answer]:
     """Pair each call with the first result for it that comes before the call is made again."""
     answers: list[Answer] = []
-    waiting = _Waiting(calls)
+    waiting = _UnansweredCalls(calls)
     lateness = 0
     for index in range(start, len(entries)):
         entry, found, later = entries[index], len(answers), index >= start + length
@@ -105,8 +114,8 @@ def _answers(
     return answers
 
 
-class _Waiting:
-    """Calls without a result. They are found by id, or else by name, or else in order."""
+class _UnansweredCalls:
+    """The calls that still lack a result. A result finds its call by id, by name, or by order."""
 
     def __init__(self, calls: list[Part]) -> None:
         self.calls = set(calls)
@@ -117,7 +126,7 @@ class _Waiting:
                 self._queues.setdefault(key, []).append(call)
 
     def yield_to(self, later: Part) -> None:
-        """Give up the results that could as well be this nearer call's."""
+        """Stop waiting for results that could also answer this later call, since it is nearer."""
         while self.take(later):
             pass
         for name in ("", later.name):

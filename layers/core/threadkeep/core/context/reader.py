@@ -1,4 +1,4 @@
-"""Reading no more of a conversation than a context or a plan needs."""
+"""Reading a conversation as blocks, and no more of it than a context or a plan needs."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
@@ -15,34 +15,50 @@ from threadkeep.core.context.blocks import (
     prompt_block,
 )
 from threadkeep.core.context.groups import MAX_STEP, Group
-from threadkeep.core.context.render import UNLIMITED, Lens
+from threadkeep.core.context.render import UNLIMITED, RenderOptions
 from threadkeep.core.entry import Entry
+from threadkeep.core.memo import Memo
 from threadkeep.core.transcript import Transcript
 
 _SEQ = attrgetter("seq")
-_FIRST_LOOK = 160  # Messages, when only tokens bound the window.
+# How many messages are grouped at the first try. Each further try takes four times as many.
+_FIRST_LOOK = 160
+# The search of the archive for the current request ends after this many budgets of tokens.
 _SEARCH_BUDGETS = 4
+# How many live messages were searched for a request, the last of them, and what was found.
+_SEARCHES: Memo[None, tuple[int, Entry, Entry | None]] = Memo()
 
 
 @dataclass(slots=True)
 class Tail:
-    """The newest groups, oldest first."""
+    """The newest blocks of a conversation, oldest first."""
 
     blocks: list[Block]
-    """With the signed thinking of finished turns left out."""
+    """The blocks, with the signed thinking of finished turns left out."""
     stored: list[Block]
-    """With all thinking."""
+    """The same blocks with all of their thinking."""
     complete: bool
-    """Nothing lies between the floor and these."""
+    """Whether these are all of the blocks after the seq that was asked for."""
     newest: int | None
+    """The index of the last block that is not a system message."""
     request: int | None
+    """The index of the current request, if it is among the blocks."""
     tokens: int
     count: int
 
 
 class Reader:
-    def __init__(self, transcript: Transcript, lens: Lens, input: Sequence[Entry] = ()) -> None:
-        self.transcript, self.lens = transcript, lens
+    """Gives the blocks of one transcript, followed by those of the unsaved `input`.
+
+    The work that it does depends on the budget and not on the length of the history: it reads
+    from the newest message back and stops once it has more than fits. It turns to the archive only
+    if the live messages are not enough.
+    """
+
+    def __init__(
+        self, transcript: Transcript, options: RenderOptions, input: Sequence[Entry] = ()
+    ) -> None:
+        self.transcript, self.options = transcript, options
         system, live, opening = transcript.system, transcript.live, transcript.prompt_through
         self.last_seq = max(live[-1].seq if live else 0, transcript.archived_through)
         if input and input[0].role == "system" and self.last_seq <= opening:
@@ -51,23 +67,25 @@ class Reader:
             if all(entry.seq for entry in system):  # A `system` field replaces these.
                 system = [*system, *more]
         self.input = input
-        # An exact resend appears once.
+        # Some applications send their prompt with every turn. It appears once.
         self._prompt = {entry.text: entry for entry in reversed(system)}
-        self.prompt = [prompt_block(e, lens) for e in system if self._prompt[e.text] is e]
+        self.prompt = [prompt_block(e, options) for e in system if self._prompt[e.text] is e]
         self.prompt_tokens = sum([block.tokens for block in self.prompt])
         pins = [pin for pin in transcript.pins if pin.seq > opening]
         self.pins = [b for b in self._blocks(pins) if b.role] if pins else []
         # Empty and dropped messages cost nothing, so tokens alone would not bound a read.
-        self.max_entries = max(lens.budget, 0) // 2 + 1024
+        self.max_entries = max(options.budget, 0) // 2 + 1024
 
     def _blocks(self, entries: list[Entry]) -> list[Block]:
-        return blocks_of(entries, self.lens, self._prompt)
+        return blocks_of(entries, self.options, self._prompt)
 
     def _live_from(self, floor: int) -> int:
+        """Return the index of the first live message after the seq `floor`."""
         live = self.transcript.live
         return bisect_right(live, floor, key=_SEQ) if live and live[0].seq <= floor else 0
 
     def _older(self, floor: int) -> Iterator[Entry]:
+        """Yield the archived messages after the seq `floor`, newest first."""
         if self.transcript.archived_through > floor:
             for entry in self.transcript.older():
                 if entry.seq <= floor:
@@ -77,7 +95,7 @@ class Reader:
                     return
 
     def tail(self, floor: int, tokens: int, count: int) -> Tail:
-        """Read back towards `floor` until there are more than `tokens` or `count`."""
+        """Read the newest blocks after the seq `floor`, until they exceed `tokens` or `count`."""
 
         def enough(tail: Tail, read: int) -> bool:
             over = tail.tokens > tokens or tail.count > count or read > self.max_entries
@@ -108,16 +126,17 @@ class Reader:
     def take(
         self, source: Iterator[Entry], tokens: int, count: int, at_least: int = 0
     ) -> tuple[list[Entry], bool]:
-        """Take just over `tokens` or `count`, and say whether that was all."""
+        """Take messages until they exceed `tokens` or `count`. Say whether the source ran out."""
         taken = []
         for entry in source:
             taken.append(entry)
-            tokens -= min(self.lens.meter.entry(entry), max(self.lens.budget // 4, 8))
+            tokens -= min(self.options.meter.entry(entry), max(self.options.budget // 4, 8))
             if (tokens < 0 or len(taken) > count) and len(taken) > at_least:
                 return taken, False
         return taken, True
 
     def _tail(self, entries: list[Entry], complete: bool, ragged: bool) -> Tail:
+        """Group the messages. With `ragged`, the first of them may be the end of a step."""
         stored = self._blocks(entries[_partial_step(entries) :] if ragged else entries)
         newest = newest_index(stored)
         if newest is not None and not any(block.role for block in stored[newest + 1 :]):
@@ -125,10 +144,10 @@ class Reader:
         backwards = reversed(range(len(stored)))
         request = next((index for index in backwards if stored[index].is_request), None)
         blocks = stored
-        if self.lens.format.binds_thinking:
+        if self.options.format.binds_thinking:
             in_loop = newest is not None and stored[newest].has_calls
             finished = (request or 0) if in_loop else len(stored)
-            blocks = lean(stored[:finished]) + stored[finished:]
+            blocks = without_signed_thinking(stored[:finished]) + stored[finished:]
         tokens = sum([block.tokens for block in blocks])
         return Tail(
             blocks, stored, complete, newest, request, tokens, sum([b.count for b in blocks])
@@ -144,6 +163,7 @@ class Reader:
         yield from (older for older in self._older(floor) if older.seq < seq)
 
     def forwards(self) -> Iterator[Entry]:
+        """Yield every message after the system prompt, oldest first."""
         transcript = self.transcript
         floor = transcript.prompt_through
         if transcript.archived_through > floor:
@@ -151,7 +171,7 @@ class Reader:
         yield from islice(transcript.live, self._live_from(floor), None)
         yield from self.input
 
-    def head(self, tokens: int, count: int) -> list[Block]:
+    def oldest_blocks(self, tokens: int, count: int) -> list[Block]:
         """Read the oldest groups, until there are more than `tokens` or `count`."""
         source = self.forwards()
         entries: list[Entry] = []
@@ -162,7 +182,10 @@ class Reader:
             if ended or len(entries) > self.max_entries:
                 return blocks
             blocks.pop()  # Its results may lie further on.
-            if sum(b.tokens for b in lean(blocks)) > tokens or sum(b.count for b in blocks) > count:
+            if (
+                sum(b.tokens for b in without_signed_thinking(blocks)) > tokens
+                or sum(b.count for b in blocks) > count
+            ):
                 return blocks
 
     def earlier_request(self) -> Block | None:
@@ -171,13 +194,13 @@ class Reader:
         request = _last_request(self.input) or _live_request(transcript.live) or transcript.request
         if request is None:
             older = self._older(transcript.prompt_through)
-            tokens = _SEARCH_BUDGETS * self.lens.budget
+            tokens = _SEARCH_BUDGETS * self.options.budget
             for entry in older:
-                tokens -= min(self.lens.meter.entry(entry), self.lens.budget // 4 + 1)
+                tokens -= min(self.options.meter.entry(entry), self.options.budget // 4 + 1)
                 if entry.is_request or tokens < 0:
                     request = entry if entry.is_request else None
                     break
-        return block_of(Group([request]), self.lens) if request else None
+        return block_of(Group([request]), self.options) if request else None
 
 
 def _last_request(entries: Sequence[Entry]) -> Entry | None:
@@ -185,14 +208,17 @@ def _last_request(entries: Sequence[Entry]) -> Entry | None:
 
 
 def _live_request(live: Sequence[Entry]) -> Entry | None:
-    """Search only what is new since the last search, as a stopped worker lets a turn grow."""
+    """Find the last live request.
+
+    With the worker stopped, a turn can grow without limit, so only new messages are searched.
+    """
     if not live:
         return None
-    searched, last, request = live[0].views.get("request", (0, None, None))
+    searched, last, request = _SEARCHES.get(live[0], None) or (0, None, None)
     if searched > len(live) or live[searched - 1] is not last:  # Erased or rewound.
         searched, request = 0, None
     found: Entry | None = _last_request(live[searched:]) or request
-    live[0].views["request"] = len(live), live[-1], found
+    _SEARCHES.put(live[0], None, (len(live), live[-1], found))
     return found
 
 
@@ -208,9 +234,9 @@ def _partial_step(entries: list[Entry]) -> int:
     return index
 
 
-def lean(blocks: Sequence[Block]) -> list[Block]:
+def without_signed_thinking(blocks: Sequence[Block]) -> list[Block]:
     return [block.without_thinking if block.has_thinking else block for block in blocks]
 
 
-def limit_of(max_messages: int | None) -> int:
+def message_limit(max_messages: int | None) -> int:
     return max_messages or UNLIMITED

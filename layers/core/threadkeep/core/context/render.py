@@ -1,4 +1,8 @@
-"""Writing one group for a provider: converted, repaired and shortened."""
+"""Writing one group in a provider's format: converted, repaired and shortened.
+
+A message that needs none of these is passed on as the very object that was stored. Every change is
+recorded as an Adjustment, from which the report is written.
+"""
 
 import json
 import re
@@ -16,7 +20,8 @@ from threadkeep.core.parts import Part, Role
 from threadkeep.core.tokens import Meter
 
 UNLIMITED = 1 << 60
-NO_SEQ = -1  # Of what the view adds, or does to no one message.
+NO_SEQ = -1
+"""The seq of a message that the context adds, and of a change that concerns no one message."""
 NO_RESULT = "No result was recorded for this call. It may or may not have run."
 
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
@@ -24,8 +29,8 @@ _Section = Literal["repaired", "shortened", "not_carried"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Lens:
-    """All that decides how a group is shown, wherever it stands in the window."""
+class RenderOptions:
+    """The settings that decide how a group is rendered, wherever it is in the window."""
 
     format: Format
     meter: Meter
@@ -35,54 +40,63 @@ class Lens:
     result_size: int
 
 
-class Trim(NamedTuple):
-    """Changes that depend on a group's place in the window."""
+class Edits(NamedTuple):
+    """Changes to one group that depend on its place in the window and on the room that is left."""
 
     results: int = UNLIMITED
+    """The most tokens for each tool result."""
     bodies: int = UNLIMITED
-    """Tokens for each text, each call's arguments and each unknown block."""
+    """The most tokens for each text, each call's arguments and each unknown block."""
     attachments: int = UNLIMITED
+    """How many attachments to keep."""
     thinking: bool = True
-    plain: bool = False
-    """Rewrite rare blocks as ordinary ones, and cut the ties between a step's items."""
+    as_plain: bool = False
+    """Write only plain messages and function calls, with no item ids and no reasoning."""
     as_text: bool = False
     """Show a lone message as one text, since it has too many blocks to shorten each."""
-    salt: int = 0
-    """Gives the calls other ids."""
+    id_suffix: int = 0
+    """If set, the calls get new ids that hold this number."""
 
 
-class Note(NamedTuple):
+class Adjustment(NamedTuple):
+    """One change to a message, for the report."""
+
     section: _Section
     kind: str
     seq: int
 
 
 class _NeedsPlain(Exception):
-    """A block that cannot be edited has to change."""
+    """A part that cannot be edited has to change, so the group must be written `as_plain`."""
 
 
-def render(group: Group, lens: Lens, trim: Trim) -> tuple[list[Entry], list[Note]]:
-    """Return the group as messages of the lens's format. One that needs no change is itself."""
+def render(
+    group: Group, options: RenderOptions, edits: Edits
+) -> tuple[list[Entry], list[Adjustment]]:
+    """Return the group as messages of the target format. Also return what was changed."""
     try:
-        return _Writer(group, lens, trim).write()
+        return _GroupWriter(group, options, edits).write()
     except _NeedsPlain:
-        return _Writer(group, lens, trim._replace(plain=True)).write()
+        return _GroupWriter(group, options, edits._replace(as_plain=True)).write()
 
 
 def item_ids(entries: Sequence[Entry]) -> list[str | None]:
     return [entry.message["id"] for entry in entries if entry.message.get("id")]
 
 
-class _Writer:
-    def __init__(self, group: Group, lens: Lens, trim: Trim) -> None:
-        self.group, self.lens, self.trim, self.target = group, lens, trim, lens.format
-        self.shown: list[Entry] = []
-        self.notes: list[Note] = []
-        self.calls: dict[Part, Part] = {}
-        self.ids: set[str | None] = set()
-        self.attachments = trim.attachments
+class _GroupWriter:
+    """Writes the group's lead, then its results in the order and shape that the provider wants."""
 
-    def write(self) -> tuple[list[Entry], list[Note]]:
+    def __init__(self, group: Group, options: RenderOptions, edits: Edits) -> None:
+        self.group, self.options, self.edits, self.target = group, options, edits, options.format
+        self.shown: list[Entry] = []
+        self.adjustments: list[Adjustment] = []
+        self.calls: dict[Part, Part] = {}
+        """Each stored call, and the call as it is sent."""
+        self.ids: set[str | None] = set()
+        self.attachments = edits.attachments
+
+    def write(self) -> tuple[list[Entry], list[Adjustment]]:
         self._write_lead()
         if self.calls:
             self._write_results()
@@ -90,27 +104,30 @@ class _Writer:
             ids = item_ids(self.shown)
             if len(set(ids)) < len(ids):
                 self._unlink()
-        return self.shown, self.notes
+        return self.shown, self.adjustments
 
-    def _note(self, section: _Section, kind: str, entry: Entry) -> None:
-        self.notes.append(Note(section, kind, entry.seq))
+    def _record(self, section: _Section, kind: str, entry: Entry) -> None:
+        self.adjustments.append(Adjustment(section, kind, entry.seq))
 
     def _is_native(self, entry: Entry) -> bool:
-        return entry.format is self.target and not (self.trim.plain and self.target.linked_items)
+        """Say whether the provider's own blocks of this message can be sent."""
+        return entry.format is self.target and not (
+            self.edits.as_plain and self.target.linked_items
+        )
 
     def _write_lead(self) -> None:
         lead = self.group.lead
         role: Role = lead[0].role
-        if self.trim.plain and self.target.linked_items and lead[0].format is self.target:
-            self._note("repaired", "unlinked", lead[0])
+        if self.edits.as_plain and self.target.linked_items and lead[0].format is self.target:
+            self._record("repaired", "unlinked", lead[0])
         if self.group.orphans:
-            self._note("repaired", "orphan_result", lead[0])
+            self._record("repaired", "orphan_result", lead[0])
         batches = [(entry, self._others(entry)) for entry in lead]
         if self.target.linked_items:
             self._drop_trailing_reasoning(batches)
         if len(lead) > 1 and (self.target.single_step or not self._is_native(lead[0])):
             if self._is_native(lead[0]):
-                self._note("repaired", "merged", lead[0])
+                self._record("repaired", "merged", lead[0])
             self._emit(lead[0], role, [part for _, parts in batches for part in parts])
             return
         for entry, parts in batches:
@@ -121,7 +138,7 @@ class _Writer:
             if any(part.kind != "thinking" for part in parts):
                 return
             if parts:
-                self._note("repaired", "reasoning_without_output", entry)
+                self._record("repaired", "reasoning_without_output", entry)
                 parts.clear()
 
     def _write_results(self) -> None:
@@ -130,11 +147,11 @@ class _Writer:
         place: dict[Part, int] = {}
         order = {call: index for index, call in enumerate(self.calls)}
         for entry, call in () if group.open else group.unanswered:
-            self._note("repaired", "missing_result", entry)
+            self._record("repaired", "missing_result", entry)
             self._require_editable(self.calls[call])
             made = Part("result", NO_RESULT, id=self.calls[call].id, name=self.calls[call].name)
             place[made] = order[call]
-            batches.append((Entry(entry.seq, {}, self.target), [made]))
+            batches.append((Entry(NO_SEQ, {}, self.target), [made]))
         made_up = len(batches)
         for entry, answers in groupby(group.answers, lambda answer: answer.entry):
             parts = []
@@ -144,11 +161,11 @@ class _Writer:
             if entry in group.followers:
                 parts += self._others(entry)
             else:
-                self._note("repaired", "moved_result", entry)
+                self._record("repaired", "moved_result", entry)
             batches.append((entry, parts))
         if self.target.single_answer and len(batches) > 1:
             if len(batches) - made_up > 1 and self._is_native(batches[-1][0]):
-                self._note("repaired", "merged", batches[-1][0])
+                self._record("repaired", "merged", batches[-1][0])
             parts = [part for _, parts in batches for part in parts]
             # Without ids, only their order tells the results of one tool apart.
             parts.sort(key=lambda part: place.get(part, UNLIMITED))
@@ -158,46 +175,48 @@ class _Writer:
             self._emit(entry, "tool", parts, own=entry in group.followers)
 
     def _emit(self, entry: Entry, role: Role, parts: Sequence[Part], own: bool = True) -> None:
+        """Write the parts as a message. With `own`, the stored message keeps its other fields."""
         if all(part.kind == "marker" for part in parts):
             if not entry.reading.parts and role != "system":
-                self._note("repaired", "empty_message", entry)
+                self._record("repaired", "empty_message", entry)
             return
         original = None
         if own and self._is_native(entry):
             original, reading = entry.sendable[0], entry.reading
             if original is not entry.message:
-                self._note("repaired", "invalid_unicode", entry)
+                self._record("repaired", "invalid_unicode", entry)
             if parts == reading.parts and not any(part.edited for part in parts):
                 if not reading.malformed:
                     self.shown.append(entry)
                     return
-                self._note("repaired", "malformed", entry)
+                self._record("repaired", "malformed", entry)
         written = self.target.write(role, parts, original)
         self.shown += [Entry(entry.seq, message, self.target) for message in written]
 
     def _others(self, entry: Entry) -> list[Part]:
-        """Return what the view shows of a message, apart from its results."""
-        if self.trim.as_text:
-            self._note("shortened", "text", entry)
+        """Return the parts of a message that are sent, apart from its results."""
+        if self.edits.as_text:
+            self._record("shortened", "text", entry)
             mark = pointer(entry.seq, 0)
             return [
-                Part("text", shorten(entry.text, self.trim.bodies, self.lens.meter.count, mark))
+                Part("text", shorten(entry.text, self.edits.bodies, self.options.meter.count, mark))
             ]
         shown = []
         for part in entry.reading.parts:
             if part.flaw:
-                self._note("repaired", part.flaw, entry)
+                self._record("repaired", part.flaw, entry)
             elif part.kind in ("call", "thinking") and entry.role != "assistant":
-                self._note("repaired", "misplaced_block", entry)
+                self._record("repaired", "misplaced_block", entry)
             elif part.kind != "result" and (adapted := self._adapt(entry, part)):
                 shown.append(adapted)
         return shown
 
     def _adapt(self, entry: Entry, part: Part) -> Part | None:
+        """Return the part as it is sent, or None if it is left out."""
         native = self._is_native(entry)
         match part.kind:
             case "text":
-                shown = self._shortened(entry, part, self.trim.bodies, "text")
+                shown = self._shortened(entry, part, self.edits.bodies, "text")
                 if native or shown.text.strip():
                     return self._own(entry, shown)
             case "call":
@@ -207,13 +226,13 @@ class _Writer:
                 return self._attachment(entry, part)
             case "marker" if native:
                 return part
-            case "thinking" if native and self.trim.thinking:
+            case "thinking" if native and self.edits.thinking:
                 return part
             case "thinking" if native:
                 self._unlink()
-                self._note("repaired", "stale_thinking", entry)
+                self._record("repaired", "stale_thinking", entry)
             case "thinking":
-                self._note("not_carried", "thinking", entry)
+                self._record("not_carried", "thinking", entry)
             case "other":
                 return self._unknown(entry, part)
         return None
@@ -222,59 +241,60 @@ class _Writer:
         """Detach the part from its provider's block, unless that block can be sent or edited."""
         native = self._is_native(entry)
         if native and part.edited and part in entry.offsets:
-            self._note("repaired", "malformed", entry)
-        if native and not (part.fixed and (part.edited or self.trim.plain)):
+            self._record("repaired", "malformed", entry)
+        if native and not (part.fixed and (part.edited or self.edits.as_plain)):
             return part
         if native and part.kind != "text":
             self._require_editable(part)
         return replace(part, raw=None, fixed=False)
 
     def _require_editable(self, part: Part) -> None:
-        if part.fixed and not self.trim.plain:
+        if part.fixed and not self.edits.as_plain:
             raise _NeedsPlain
 
     def _unlink(self) -> None:
-        if self.target.linked_items and not self.trim.plain:
+        """Where items refer to each other by id, changing one means rewriting them all."""
+        if self.target.linked_items and not self.edits.as_plain:
             raise _NeedsPlain
 
     def _shortened(self, entry: Entry, part: Part, limit: int, kind: str) -> Part:
-        count = self.lens.meter.count
+        count = self.options.meter.count
         if limit == UNLIMITED or part.tokens(count) <= limit:
             return part
         text = shorten(part.text, limit, count, pointer(entry.seq, entry.offsets[part]))
         if text is part.text:
             return part
-        self._note("shortened", kind, entry)
+        self._record("shortened", kind, entry)
         if part.kind == "call":
             text = json.dumps({"shortened_arguments": text}, ensure_ascii=False)
         return replace(part, text=text, edited=True)
 
     def _unknown(self, entry: Entry, part: Part) -> Part | None:
-        shown = self._shortened(entry, part, self.trim.bodies, "block")
+        shown = self._shortened(entry, part, self.edits.bodies, "block")
         if entry.format is self.target and shown is not part:
             # Such blocks come in pairs, as a server's tool call and its result: all go or none.
             self._require_editable(part)
             return Part("text", shown.text)
-        if entry.format is self.target and not self.trim.plain:
+        if entry.format is self.target and not self.edits.as_plain:
             return part
-        self._note("not_carried", part.name, entry)
+        self._record("not_carried", part.name, entry)
         return Part("text", shown.text) if entry.role == "user" else None
 
     def _attachment(self, entry: Entry, part: Part) -> Part:
         native = self._is_native(entry)
         if not native and (entry.role != "user" or not self.target.carries(part.media[0], False)):
-            self._note("not_carried", part.name, entry)
+            self._record("not_carried", part.name, entry)
         elif self.attachments > 0:
             self.attachments -= 1
             return part if native else replace(part, raw=None, fixed=False)
         else:
             if entry.role != "user":
                 self._unlink()
-            self._note("shortened", "attachment", entry)
+            self._record("shortened", "attachment", entry)
         return Part("text", f"{part.text[:-1]} left out]")
 
     def _call(self, entry: Entry, call: Part) -> Part:
-        shown = self._own(entry, self._shortened(entry, call, self.trim.bodies, "arguments"))
+        shown = self._own(entry, self._shortened(entry, call, self.edits.bodies, "arguments"))
         if shown.raw is None or not shown.name:
             name = _NOT_IN_NAME.sub("_", shown.name[:64]) or "tool"
             self._require_editable(shown)
@@ -282,25 +302,25 @@ class _Writer:
         pattern, call_id = self.target.call_id, call.id
         if pattern is None or shown.fixed:
             return shown
-        if self.trim.salt or call_id in self.ids or not pattern.fullmatch(call_id or ""):
+        if self.edits.id_suffix or call_id in self.ids or not pattern.fullmatch(call_id or ""):
             seed = f"{call_id} {call.name} {call.text[:256]}".encode()
-            call_id = f"call_{zlib.crc32(seed):08x}_{self.trim.salt}_{len(self.ids)}"
+            call_id = f"call_{zlib.crc32(seed):08x}_{self.edits.id_suffix}_{len(self.ids)}"
             if call.id:
-                self._note("repaired", "call_id", entry)
+                self._record("repaired", "call_id", entry)
             shown = replace(shown, id=call_id, edited=True)
         self.ids.add(call_id)
         return shown
 
     def _result(self, entry: Entry, result: Part, stored_call: Part) -> Part:
-        call, lens = self.calls[stored_call], self.lens
-        oversized = result.tokens(lens.meter.count) > lens.result_limit
-        limit = min(self.trim.results, lens.result_size if oversized else UNLIMITED)
+        call, options = self.calls[stored_call], self.options
+        oversized = result.tokens(options.meter.count) > options.result_limit
+        limit = min(self.edits.results, options.result_size if oversized else UNLIMITED)
         shown = self._shortened(entry, result, limit, "result")
         by_name = self.target.call_id is None
         if shown.name != call.name if by_name else shown.id != call.id:
             shown = replace(shown, id=call.id, name=call.name, edited=True)
         if len(shown.media) > self.attachments:
-            self._note("shortened", "attachment", entry)
+            self._record("shortened", "attachment", entry)
             shown = replace(shown, media=shown.media[: self.attachments], edited=True)
         shown = self._own(entry, shown)
         if shown.fixed != call.fixed:
@@ -308,7 +328,7 @@ class _Writer:
         if shown.raw is None or shown.edited:
             media = tuple(item for item in shown.media if self.target.carries(item, True))
             for item in set(shown.media).difference(media):
-                self._note("not_carried", item.kind, entry)
+                self._record("not_carried", item.kind, entry)
             shown = replace(shown, id=call.id, name=call.name, media=media)
         self.attachments -= len(shown.media)
         return shown

@@ -1,4 +1,4 @@
-"""A context, and the account of how it was made. A report holds no message text."""
+"""A context, and the report on how it was made. A report holds no message text."""
 
 from typing import Any
 
@@ -71,6 +71,11 @@ class Context(Reply):
 
     messages: SkipValidation[list[dict[str, Any]]]
     system: Any = Field(description="The prompt, in formats that keep it apart from `messages`.")
+    seqs: SkipValidation[list[int | None]] = Field(
+        default_factory=list,
+        description="The seq that each message came from, or the first seq if several were joined. "
+        "Null for a message that is not stored, such as the summary.",
+    )
     tokens: int
     report: Report
     erasure_token: str | None = Field(

@@ -12,7 +12,10 @@ def gap(start: int, end: int) -> str:
 
 
 def pointer(seq: int, offset: int) -> Callable[[int, int], str]:
-    """Return a `gap` that says where to fetch the rest. An unsaved message has no address."""
+    """Return a function like `gap`, whose mark also says where to fetch the missing text.
+
+    An unsaved message cannot be fetched, so it gets the plain mark.
+    """
     if not seq:
         return gap
     return lambda start, end: (

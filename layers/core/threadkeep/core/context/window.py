@@ -1,4 +1,4 @@
-"""Choosing the groups that a context keeps."""
+"""The window: the blocks that a context can choose from, and the ways to choose among them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,12 +6,14 @@ from itertools import takewhile
 from typing import Protocol
 
 from threadkeep.core.context.blocks import Block
-from threadkeep.core.context.reader import Reader, Tail, lean
+from threadkeep.core.context.reader import Reader, Tail, without_signed_thinking
 from threadkeep.core.context.render import UNLIMITED
 from threadkeep.core.entry import Entry
 
-_STEP_KEEPS = 0.4  # The least share of the window that a stepped cut leaves.
-_NEAR = 4  # Groups.
+# A window whose start moves in steps still fills at least this share of its room.
+_STEP_KEEPS = 0.4
+# A start moves on by up to this many blocks, if that makes it the start of a turn.
+_NEAR = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,19 +35,31 @@ class WindowPolicy(Protocol):
 
 
 @dataclass(slots=True)
-class Kept:
-    scattered: list[Block]
-    run: list[Block]
-    """Every group from the cut to the end."""
+class KeptBlocks:
+    """The blocks of the history that a context shows, oldest first."""
+
+    earlier: list[Block]
+    """Blocks that stay although their neighbours go, such as pins and the current request."""
+    recent: list[Block]
+    """Every block from some point to the end."""
 
 
 class Window:
-    """The tail, after the pins and the request that lie before it."""
+    """The newest blocks, preceded by any pins and current request that are older than those.
+
+    Its attributes are indexes into `blocks`. `base` is where the newest blocks start. `request` is
+    the current request, and `newest` the last thing that was said. `required` holds the blocks that
+    every context keeps: the pins, the request and, if it has calls, the newest block.
+    """
 
     def __init__(self, reader: Reader, tail: Tail) -> None:
         self.reader, self.tail = reader, tail
         start = _position(tail.blocks[0]) if tail.blocks else UNLIMITED
-        earlier = lean([pin for pin in reader.pins if pin.first < start]) if reader.pins else []
+        earlier = (
+            without_signed_thinking([pin for pin in reader.pins if pin.first < start])
+            if reader.pins
+            else []
+        )
         request = reader.earlier_request() if tail.request is None else None
         if request is not None:
             others = [pin for pin in earlier if pin.first != request.first]
@@ -78,13 +92,16 @@ class Window:
 
     @property
     def opens_on_model(self) -> bool:
-        """Whether the first group that must stay is not the user's."""
+        """Whether the first required block is the model's, which some providers refuse."""
         blocks = self.blocks
         first = min([index for index in self.required if blocks[index].count], default=None)
         return first is not None and blocks[first].role != "user"
 
-    def squeeze(self, room: int, spare: int) -> None:
-        """If what must stay exceeds `room`, shorten it to leave `spare`. The request is last."""
+    def shorten_required(self, room: int, spare: int) -> None:
+        """If the required blocks exceed `room`, shorten them, and try to leave `spare` free.
+
+        The request is shortened last. The newest block is shortened too, if it would be left out.
+        """
         if self.tokens <= room:
             return
         if self.required_tokens > room:
@@ -98,29 +115,29 @@ class Window:
         left = room - self.required_tokens
         newest = self.newest
         if newest is not None and newest not in self.required and self.blocks[newest].tokens > left:
-            self._replace(newest, self.blocks[newest].squeezed(max(left - spare, left // 2)))
+            self._replace(newest, self.blocks[newest].shortened_to(max(left - spare, left // 2)))
 
     def _shrink(self, indexes: list[int], room: int, least: int = 0) -> None:
         for index in indexes:
             block = self.blocks[index]
             excess = self.required_tokens - room
-            self._replace(index, block.squeezed(max(block.tokens - excess, least)))
+            self._replace(index, block.shortened_to(max(block.tokens - excess, least)))
 
     def _replace(self, index: int, block: Block) -> None:
         self.tokens += block.tokens - self.blocks[index].tokens
         self.count += block.count - self.blocks[index].count
         self.blocks[index] = block
 
-    def _spare(self, tokens: int, count: int) -> tuple[int, int]:
+    def _left_after_required(self, tokens: int, count: int) -> tuple[int, int]:
         required = [self.blocks[index] for index in self.required]
         count = max(count - sum([block.count for block in required]), 0)
         return tokens - sum([block.tokens for block in required]), count
 
     def start(self, tokens: int, count: int) -> int:
-        """Return the earliest cut from which all fits, together with what must stay."""
+        """Return the earliest index from which all blocks fit, along with the required ones."""
         if self.tokens <= tokens and self.count <= count:
             return self.base
-        tokens, count = self._spare(tokens, count)
+        tokens, count = self._left_after_required(tokens, count)
         blocks, required = self.blocks, self.required
         for index in reversed(range(self.base, len(blocks))):
             if index not in required:
@@ -132,13 +149,14 @@ class Window:
         return self.base
 
     def stepped_start(self, tokens: int, count: int) -> int:
-        """Return a cut that fits and stays where it is for many turns, with no stored state.
+        """Like `start`, but return an index that stays the same for many turns.
 
-        Of the cuts that keep enough, it is the one at the roundest seq in binary. That one stays
-        the roundest until it no longer fits or a rounder one comes of age.
+        This needs no stored state. Of the starts that keep enough, it takes the one whose seq is
+        the roundest number in binary. That one is chosen again until it no longer fits, or until
+        a rounder one keeps enough.
         """
         blocks, first = self.blocks, self.start(tokens, count)
-        spare_tokens, spare_count = self._spare(tokens, count)
+        spare_tokens, spare_count = self._left_after_required(tokens, count)
         last = self.start(
             tokens - int(spare_tokens * (1 - _STEP_KEEPS)),
             count - int(spare_count * (1 - _STEP_KEEPS)),
@@ -149,7 +167,7 @@ class Window:
         # Unsaved messages count as having the seqs they are about to get.
         seqs, unsaved = [], self.reader.last_seq + len(self.reader.input) + 1
         for block in reversed(blocks):
-            unsaved -= block.span
+            unsaved -= block.length
             seqs.append(block.first or unsaved)
         seqs.reverse()
         cuts = range(max(first, 1), last + 1)
@@ -160,27 +178,28 @@ class Window:
                 return turn
         return first
 
-    def keep(self, start: int) -> Kept:
+    def keep(self, start: int) -> KeptBlocks:
+        """Keep the blocks from `start` on, and the required ones before it."""
         blocks = self.blocks
-        return Kept([blocks[i] for i in sorted(self.required) if i < start], blocks[start:])
+        return KeptBlocks([blocks[i] for i in sorted(self.required) if i < start], blocks[start:])
 
-    def keep_oldest(self, tokens: int, count: int) -> Kept:
+    def keep_oldest(self, tokens: int, count: int) -> KeptBlocks:
         """Keep the current turn, and before it as many of the oldest groups as fit."""
         start = self.start(tokens, count)
         turn = self.newest if self.request is None else self.request
         if turn is None or (start == self.base and self.tail.complete):
             return self.keep(start)
         kept, stop = self.keep(max(start, turn)), self.blocks[turn]
-        tokens -= sum(block.tokens for block in kept.scattered + kept.run)
-        count -= sum(block.count for block in kept.scattered + kept.run)
-        pinned = {block.first for block in kept.scattered}
+        tokens -= sum(block.tokens for block in kept.earlier + kept.recent)
+        count -= sum(block.count for block in kept.earlier + kept.recent)
+        pinned = {block.first for block in kept.earlier}
         oldest: list[Block] = []
         for block in takewhile(
             lambda block: (
                 block.entries[0] is not stop.entries[0]
                 and _position(block) <= (stop.first - 1 if stop.first else UNLIMITED)
             ),
-            lean(self.reader.head(tokens, count)),
+            without_signed_thinking(self.reader.oldest_blocks(tokens, count)),
         ):
             if block.first and block.first in pinned:
                 continue
@@ -191,10 +210,11 @@ class Window:
                     oldest.pop()
                 break
             oldest.append(block)
-        return Kept(sorted(oldest + kept.scattered, key=_position), kept.run)
+        return KeptBlocks(sorted(oldest + kept.earlier, key=_position), kept.recent)
 
-    def keep_chosen(self, policy: WindowPolicy, tokens: int, count: int) -> Kept:
-        tokens, count = self._spare(tokens, count)
+    def keep_chosen(self, policy: WindowPolicy, tokens: int, count: int) -> KeptBlocks:
+        """Keep the required blocks, and the newest of those that the plug-in picks."""
+        tokens, count = self._left_after_required(tokens, count)
         offered = {
             Candidate(tuple(block.entries), block.tokens): index
             for index, block in enumerate(self.blocks)
@@ -210,7 +230,7 @@ class Window:
             if tokens < 0 or count < 0:
                 break
             kept.add(index)
-        return Kept([self.blocks[index] for index in sorted(kept)], [])
+        return KeptBlocks([self.blocks[index] for index in sorted(kept)], [])
 
 
 def _position(block: Block) -> int:

@@ -1,4 +1,4 @@
-"""The items after a cursor, in the whole history or in the context."""
+"""Listing a conversation as OpenAI items: either its whole history, or its context."""
 
 import zlib
 from collections import Counter, defaultdict
@@ -15,7 +15,7 @@ from threadkeep.operations.openai.ids import Ids, Place
 from threadkeep.operations.openai.items import RESPONSES, completed, items_of
 
 _OPENING = 48
-"""Characters that a shortened text always keeps."""
+"""A shortened text always keeps this many characters of its start."""
 
 
 def history(snapshot: Snapshot, after: str | None, reverse: bool) -> Iterator[Message]:
@@ -63,12 +63,13 @@ def _cursor(ids: Ids, after: str) -> Place:
 def _context(snapshot: Snapshot, reverse: bool) -> Context:
     policy, service = snapshot.policy, snapshot.service
     newest = next(snapshot.entries(reverse=True), None) if reverse else None
-    # Once pops have reached the summary, the next must still find the newest message.
+    # A client pops the newest item by listing and then deleting it. Once it has popped back into
+    # the summarised messages, it must still be shown the newest one that is left.
     summarised = newest and newest.seq <= snapshot.head.summary.cut
     return build_context(
         snapshot.transcript(),
         policy,
-        view=policy.model_copy(update={"strategy": "trim_last"}) if summarised else None,
+        override=policy.model_copy(update={"strategy": "trim_last"}) if summarised else None,
         format=RESPONSES,
         counter=service.counter,
         window=service.window,
@@ -76,7 +77,7 @@ def _context(snapshot: Snapshot, reverse: bool) -> Context:
 
 
 def _identified(snapshot: Snapshot, ids: Ids, built: Context) -> Iterator[tuple[Place, Message]]:
-    """Give each item its id in the history. What a context adds takes the place before it."""
+    """Give each item its id in the history. One that the context added is placed after the last."""
     added: Counter[int] = Counter()
     near = Place(0)
     for item, place in zip(built.messages, _places(snapshot, built), strict=True):
@@ -93,28 +94,35 @@ def _identified(snapshot: Snapshot, ids: Ids, built: Context) -> Iterator[tuple[
 
 
 def _places(snapshot: Snapshot, built: Context) -> list[Place | None]:
-    """Find each item among the kept messages: itself or, if it was rewritten, by how it opens."""
-    shown = {id(item) for item in built.messages}
-    unchanged: dict[int, Place] = {}
+    """Return where each of the context's items is in the history, if it is there.
+
+    An item that is sent as it was stored is found by its seq. A converted or repaired message may
+    have become several items, or have been joined with others, so those are found by their start.
+    """
+    sent = dict(zip(built.seqs, built.messages, strict=True))
+    unchanged: set[int] = set()
     rewritten: dict[object, list[Place]] = defaultdict(list)
     for entry in _kept(snapshot, built):
-        if id(entry.sendable[0]) in shown:
-            unchanged[id(entry.sendable[0])] = Place(entry.seq)
+        if sent.get(entry.seq) == entry.sendable[0]:
+            unchanged.add(entry.seq)
             continue
         for index, item in enumerate(items_of(snapshot, entry)):
-            rewritten[_opening(item)].append(Place(entry.seq, index))
+            rewritten[_start_of(item)].append(Place(entry.seq, index))
 
-    def find(item: Message) -> Place | None:
-        if id(item) in unchanged:
-            return unchanged[id(item)]
-        alike = rewritten.get(_opening(item))
+    def find(seq: int | None, item: Message) -> Place | None:
+        if seq is None:
+            return None
+        if seq in unchanged and item == sent[seq]:
+            return Place(seq)
+        alike = rewritten.get(_start_of(item))
         return alike.pop() if alike else None
 
-    return [find(item) for item in reversed(built.messages)][::-1]
+    # From the end, since of several messages that start alike it is the newest that are kept.
+    return [*map(find, reversed(built.seqs), reversed(built.messages))][::-1]
 
 
 def _kept(snapshot: Snapshot, built: Context) -> Iterator[Entry]:
-    """The head has its own copies of the prompt, pins and request, which spare the archive."""
+    """Yield the context's stored messages. The head's copies save reading the archive."""
     head = snapshot.head
     held = [*head.system, *changes.pinned(head), *([head.request] if head.request else [])]
     known = {entry.seq: entry for entry in held}
@@ -127,7 +135,8 @@ def _kept(snapshot: Snapshot, built: Context) -> Iterator[Entry]:
             yield from snapshot.entries(first, span.last)
 
 
-def _opening(item: Message) -> object:
+def _start_of(item: Message) -> object:
+    """Return the part of an item that neither conversion nor shortening changes."""
     role, parts, _ = RESPONSES.read(item)
     if not parts or parts[0].media:
         return role, None
