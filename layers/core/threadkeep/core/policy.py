@@ -16,22 +16,26 @@ class ContextPolicy(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     strategy: Strategy = "smart"
-    max_tokens: int = Field(16_000, ge=1, le=2_000_000, description="Covers all that is returned.")
+    max_tokens: int = Field(
+        default=16_000, ge=1, le=2_000_000, description="Covers all that is returned."
+    )
     max_messages: int | None = Field(
-        None, ge=1, le=100_000, description="Stored messages other than system ones."
+        default=None, ge=1, le=100_000, description="Stored messages other than system ones."
     )
     summary_in: Literal["message", "system"] = "message"
     reserve_tokens: int = Field(
-        0, ge=0, le=2_000_000, description="Kept free of max_tokens, for tool definitions."
+        default=0, ge=0, le=2_000_000, description="Kept free of max_tokens, for tool definitions."
     )
     max_result_tokens: int | None = Field(
-        None,
+        default=None,
         ge=64,
         le=2_000_000,
         description="Shorten tool results to this. Unset: only those over half the budget.",
     )
-    tokenizer: Tokenizer = Field("openai", description="Whose token counts to estimate.")
-    cache_markers: bool = Field(False, description="Place Anthropic or Bedrock cache markers.")
+    tokenizer: Tokenizer = Field(default="openai", description="Whose token counts to estimate.")
+    cache_markers: bool = Field(
+        default=False, description="Place Anthropic or Bedrock cache markers."
+    )
 
     @property
     def summarises(self) -> bool:
@@ -55,10 +59,10 @@ class Policy(ContextPolicy):
     """
 
     ttl_seconds: int | None = Field(
-        None,
+        default=None,
         ge=1,
         le=100 * 365 * 86_400,
         description="Erase the conversation this long after its last append.",
     )
-    summary_model: str | None = Field(None, min_length=1, max_length=256)
-    summary_instructions: str | None = Field(None, max_length=4_000)
+    summary_model: str | None = Field(default=None, min_length=1, max_length=256)
+    summary_instructions: str | None = Field(default=None, max_length=4_000)

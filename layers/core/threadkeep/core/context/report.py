@@ -1,11 +1,18 @@
 """A context, and the report on how it was made. A report holds no message text."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, SkipValidation
 
 from threadkeep.core.policy import Strategy
 from threadkeep.core.reply import Reply
+
+# Each provider's SDK has its own message type, and the format is only known at run time, so type
+# checkers see Any. Pydantic sees JSON objects, which is what the OpenAPI schema says.
+if TYPE_CHECKING:
+    _ProviderMessage = Any
+else:
+    _ProviderMessage = dict[str, Any]
 
 
 class Span(Reply):
@@ -51,8 +58,10 @@ class Report(Reply):
     tokens: Usage
     kept: list[Span] = Field(default_factory=list)
     pinned: list[Span] = Field(default_factory=list)
-    summarised: Span | None = Field(None, description="Covered by the compactor's summary.")
-    rolled_up: Span | None = Field(None, description="Covered by a stored template roll-up.")
+    summarised: Span | None = Field(default=None, description="Covered by the compactor's summary.")
+    rolled_up: Span | None = Field(
+        default=None, description="Covered by a stored template roll-up."
+    )
     bridged: list[Span] = Field(default_factory=list, description="Rolled up for this call alone.")
     left_out: list[Span] = Field(default_factory=list)
     shortened: list[Change] = Field(default_factory=list)
@@ -60,16 +69,20 @@ class Report(Reply):
     not_carried: list[Change] = Field(default_factory=list, description="Lost in conversion.")
     open_calls: list[OpenCall] = Field(default_factory=list)
     recalled: list[Source] = Field(default_factory=list)
-    input_left_out: int = Field(0, description="Unsaved messages that did not fit.")
-    lagging: bool = Field(False, description="The window starts after the summary ends.")
-    lossy: bool = Field(False, description="A template roll-up stands in for some messages.")
-    over_budget: bool = Field(False, description="Only ever true under the strategy `none`.")
+    input_left_out: int = Field(default=0, description="Unsaved messages that did not fit.")
+    lagging: bool = Field(default=False, description="The window starts after the summary ends.")
+    lossy: bool = Field(
+        default=False, description="A template roll-up stands in for some messages."
+    )
+    over_budget: bool = Field(
+        default=False, description="Only ever true under the strategy `none`."
+    )
 
 
 class Context(Reply):
     """What to send to the model."""
 
-    messages: SkipValidation[list[dict[str, Any]]]
+    messages: SkipValidation[list[_ProviderMessage]]
     system: Any = Field(description="The prompt, in formats that keep it apart from `messages`.")
     seqs: SkipValidation[list[int | None]] = Field(
         default_factory=list,
@@ -79,7 +92,7 @@ class Context(Reply):
     tokens: int
     report: Report
     erasure_token: str | None = Field(
-        None,
+        default=None,
         exclude_if=lambda token: token is None,
         description="Only with `begin_turn`. Send it with the append that saves the turn, which "
         "is then refused if the conversation or its user has been erased in between.",
