@@ -49,7 +49,7 @@ def rewind(service: Service, caller: Principal, request: Rewind) -> Status:
     return Status.of(service.write(caller, request.conversation_id, decide))
 
 
-@operation("POST", "/v1/conversations/{conversation_id}/fork")
+@operation("POST", "/v1/conversations/{conversation_id}/fork", creates_conversation=True)
 def fork(service: Service, caller: Principal, request: Fork) -> Status:
     """Copy a conversation up to a seq. The copy is independent, and its status is returned."""
     target = request.id or f"conv_{secrets.token_hex(12)}"
@@ -86,7 +86,7 @@ def pin(service: Service, caller: Principal, request: AboutMessage) -> Status:
     return Status.of(service.write(caller, request.conversation_id, decide))
 
 
-@operation("DELETE", "/v1/conversations/{conversation_id}/pins/{seq}")
+@operation("DELETE", "/v1/conversations/{conversation_id}/pins/{seq}", retry_safe=True)
 def unpin(service: Service, caller: Principal, request: AboutMessage) -> Status:
     """Let a pinned message leave the context like any other."""
 

@@ -1,6 +1,5 @@
 """Reading the log: every message as it was sent, live or archived."""
 
-import time
 from collections.abc import Iterable
 from typing import Any, Literal
 
@@ -12,6 +11,7 @@ from threadkeep.core.reply import Reply
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.operations.operation import About, Id, Seq, Time, operation, time_of
+from threadkeep.operations.paging import fill_page
 
 _TEXT_CHARACTERS = 500_000
 _RECORD_BYTES = 200
@@ -106,19 +106,17 @@ def get_text(service: Service, caller: Principal, request: TextRange) -> Message
 
 
 def _page(entries: Iterable[Entry], request: History) -> MessagePage:
-    """A page ends at its count, at its bytes, or when a filter has searched for too long."""
+    """Return the next page of the messages that match the request's role and agent."""
     role = {"developer": "system", "model": "assistant"}.get(request.role or "", request.role)
-    deadline = time.monotonic() + limits.PAGE_SECONDS
-    data: list[StoredMessage] = []
-    size, passed = 0, None
-    for entry in entries:
-        wanted = role in (None, entry.role) and request.agent in (None, entry.agent)
-        if wanted:
-            size += len(jsonvalue.encode([entry.message, entry.agent])) + _RECORD_BYTES
-        full = wanted and data and (len(data) == request.limit or size > limits.PAGE_BYTES)
-        if full or (passed and time.monotonic() > deadline):
-            return MessagePage(data=data, has_more=True, next_after=passed)
-        if wanted:
-            data.append(StoredMessage.of(entry))
-        passed = entry.seq
-    return MessagePage(data=data, has_more=False, next_after=None)
+    page = fill_page(
+        entries,
+        request.limit,
+        lambda entry: len(jsonvalue.encode([entry.message, entry.agent])) + _RECORD_BYTES,
+        seconds=limits.PAGE_SECONDS,
+        wanted=lambda entry: role in (None, entry.role) and request.agent in (None, entry.agent),
+    )
+    return MessagePage(
+        data=[StoredMessage.of(entry) for entry in page.items],
+        has_more=page.has_more,
+        next_after=page.continue_after.seq if page.continue_after else None,
+    )

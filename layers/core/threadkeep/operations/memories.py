@@ -119,7 +119,7 @@ def list_memories(service: Service, caller: Principal, request: MemoryListing) -
     return MemoryPage(data=data, has_more=False)
 
 
-@operation("POST", "/v1/users/{user_id}/memories")
+@operation("POST", "/v1/users/{user_id}/memories", retry_safe=True)
 def add_memory(service: Service, caller: Principal, request: NewMemory) -> StoredMemory:
     """Add a memory, or restore an exported one. A repeat merges, so this is safe to retry."""
     user_memories, id, now = (

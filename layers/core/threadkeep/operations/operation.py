@@ -69,6 +69,12 @@ class Operation(Generic[RequestT, ReplyT]):
     request: type[RequestT]
     reply: type[ReplyT]
     run: Callable[[Service, Principal, RequestT], ReplyT]
+    read_only: bool
+    """It stores nothing, so it leaves no background work for a client to wait for."""
+    retry_safe: bool
+    """Sending it twice has the same effect and the same reply as sending it once."""
+    creates_conversation: bool
+    """It writes to a new conversation, whose id is the reply's `id`."""
 
     @property
     def name(self) -> str:
@@ -102,9 +108,22 @@ def invalid(error: ValidationError) -> InvalidRequest:
 
 
 def operation(
-    method: str, path: str
+    method: str,
+    path: str,
+    *,
+    read_only: bool = False,
+    retry_safe: bool = False,
+    creates_conversation: bool = False,
 ) -> Callable[[Callable[[Service, Principal, RequestT], ReplyT]], Operation[RequestT, ReplyT]]:
-    """The function's annotations give the schemas, and its docstring the description."""
+    """Declare a function as an operation.
+
+    Its annotations give the schemas, and its docstring is the description that API users read.
+    `Operation` explains the flags. A GET is always read-only, and a PUT or a read-only operation
+    is always safe to retry. If the request has an `idempotency_key`, `retry_safe` may rely on it,
+    because the remote client always sends one.
+    """
+    read_only = read_only or method == "GET"
+    retry_safe = retry_safe or read_only or method == "PUT"
 
     def declare(
         run: Callable[[Service, Principal, RequestT], ReplyT],
@@ -124,7 +143,16 @@ def operation(
                 return reply
 
         hints = get_type_hints(run)
-        return Operation(method, path, hints["request"], hints["return"], observed)
+        return Operation(
+            method,
+            path,
+            hints["request"],
+            hints["return"],
+            observed,
+            read_only=read_only,
+            retry_safe=retry_safe,
+            creates_conversation=creates_conversation,
+        )
 
     return declare
 

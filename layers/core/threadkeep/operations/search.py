@@ -40,7 +40,7 @@ class Hits(Reply):
     data: list[Hit]
 
 
-@operation("POST", "/v1/search")
+@operation("POST", "/v1/search", read_only=True)
 def search(service: Service, caller: Principal, request: Search) -> Hits:
     """Find messages, live or archived, best first. Turns next to a match score too."""
     with no_fork(), no_fork():

@@ -1,6 +1,5 @@
 """A history made for reading: its messages in one shape for every format, and how it grew."""
 
-import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,6 +21,7 @@ from threadkeep.core.transcript import Summary, Transcript
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.operations.operation import About, Seq, Time, operation, time_of
+from threadkeep.operations.paging import fill_page
 
 # With these, the largest page stays under the limit of a reply.
 _PAGE_MESSAGES = 200
@@ -126,15 +126,16 @@ def _seq(entry: Entry) -> int:
 
 
 def _take(entries: Iterable[Entry], limit: int) -> tuple[list[Entry], bool]:
-    """As many as the limits on one read allow, and whether more follow."""
-    deadline, size = time.monotonic() + _READ_SECONDS, 0
-    taken: list[Entry] = []
-    for entry in entries:
-        if taken and (len(taken) == limit or size > _READ_BYTES or time.monotonic() > deadline):
-            return taken, True
-        taken.append(entry)
-        size += entry.sendable[1]
-    return taken, False
+    """Return as many entries as the limits on one read allow, and whether more follow."""
+    page = fill_page(
+        entries,
+        limit,
+        lambda entry: entry.sendable[1],
+        max_bytes=_READ_BYTES,
+        seconds=_READ_SECONDS,
+        keep_overflow=True,
+    )
+    return page.items, page.has_more
 
 
 def _meter(snapshot: Snapshot) -> Meter:

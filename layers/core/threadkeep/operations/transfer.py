@@ -29,8 +29,8 @@ from threadkeep.operations.operation import (
     invalid,
     operation,
     time_of,
-    user_for,
 )
+from threadkeep.operations.paging import fill_page
 
 PAGE_BYTES = 2 * limits.MB
 """Half a request, so that a page's records and its end fit beside its messages."""
@@ -135,7 +135,7 @@ def export_conversation(service: Service, caller: Principal, request: Export) ->
     return service.read(caller, request.conversation_id, read)
 
 
-@operation("POST", "/v1/conversations/{conversation_id}/restore")
+@operation("POST", "/v1/conversations/{conversation_id}/restore", retry_safe=True)
 def restore_conversation(service: Service, caller: Principal, request: Restore) -> Restored:
     """Store the next page of an export, or of a plain history.
 
@@ -147,7 +147,7 @@ def restore_conversation(service: Service, caller: Principal, request: Restore) 
         request.conversation_id,
         request.format,
         _entries(request, round(service.clock(), 3)),
-        user_id=user_for(caller, request.user_id),
+        user_id=caller.named_user,
         policy=_policy(end.policy),
         default_policy=_policy(end.default_policy or {}),
         metadata=inputs.metadata_of(end.metadata),
@@ -174,14 +174,17 @@ def restore_conversation(service: Service, caller: Principal, request: Restore) 
 
 
 def _page(snapshot: Snapshot, after: int) -> tuple[list[Entry], bool]:
-    page: list[Entry] = []
-    size = 0
-    for entry in snapshot.entries(after + 1):
-        size += len(jsonvalue.encode([entry.message, entry.agent]))
-        if page and (size > PAGE_BYTES or len(page) == limits.MESSAGES_PER_APPEND):
-            return page, False
-        page.append(entry)
-    return page, size <= PAGE_BYTES
+    """Return the next page's entries, and whether it is the last page.
+
+    A page that one large message takes over the limit is never the last, as the `end` may not fit.
+    """
+    page = fill_page(
+        snapshot.entries(after + 1),
+        limits.MESSAGES_PER_APPEND,
+        lambda entry: len(jsonvalue.encode([entry.message, entry.agent])),
+        max_bytes=PAGE_BYTES,
+    )
+    return page.items, not page.has_more and page.size <= PAGE_BYTES
 
 
 def _record(entry: Entry) -> MessageRecord:

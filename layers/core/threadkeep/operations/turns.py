@@ -79,7 +79,7 @@ def get_context(service: Service, caller: Principal, request: ContextQuery) -> C
     )
 
 
-@operation("POST", "/v1/conversations/{conversation_id}/context")
+@operation("POST", "/v1/conversations/{conversation_id}/context", read_only=True)
 def preview_context(service: Service, caller: Principal, request: ContextRequest) -> Context:
     """Get a context that ends with messages not yet stored. Stores nothing."""
     messages = jsonvalue.admit(request.input, "input")
@@ -95,7 +95,7 @@ def preview_context(service: Service, caller: Principal, request: ContextRequest
     return service.read(caller, request.conversation_id, build)
 
 
-@operation("POST", "/v1/conversations/{conversation_id}/messages")
+@operation("POST", "/v1/conversations/{conversation_id}/messages", retry_safe=True)
 def append(service: Service, caller: Principal, request: Append) -> Appended:
     """Append messages, all or none. Creates the conversation."""
     messages = jsonvalue.admit(request.messages, "messages")

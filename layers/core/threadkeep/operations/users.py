@@ -42,7 +42,7 @@ def list_users(service: Service, caller: Principal, request: UserListing) -> Use
     return UserPage(data=users[: request.limit], has_more=len(users) > request.limit)
 
 
-@operation("DELETE", "/v1/users/{user_id}")
+@operation("DELETE", "/v1/users/{user_id}", retry_safe=True)
 def delete_user(service: Service, caller: Principal, request: AboutUser) -> Deleted:
     """Erase all of a user's conversations and memories. Safe to repeat if it is cut short."""
     erased = erasing.erase_conversations_of(service, caller.tenant, request.user_id)

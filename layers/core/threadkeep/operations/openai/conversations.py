@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from threadkeep.core import jsonvalue, limits, names
+from threadkeep.core import jsonvalue, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, NotFound
 from threadkeep.core.head import Receipt
@@ -24,6 +24,7 @@ from threadkeep.operations.openai import listing
 from threadkeep.operations.openai.ids import Ids, Place
 from threadkeep.operations.openai.items import RESPONSES, completed, items_of
 from threadkeep.operations.operation import About, Id, IdempotencyKey, Request, operation
+from threadkeep.operations.paging import fill_page
 
 _PAGE_ITEMS = 20
 
@@ -214,12 +215,5 @@ def _find(snapshot: Snapshot, item_id: str) -> tuple[Place, list[Message]]:
 
 
 def _page(items: Iterable[Message], limit: int | None) -> ItemList:
-    """Has more only on seeing it, and never leaves a page empty."""
-    data: list[Message] = []
-    size = 0
-    for item in items:
-        size += len(jsonvalue.encode(item))
-        if data and (len(data) == limit or size > limits.PAGE_BYTES):
-            return ItemList.of(data, has_more=True)
-        data.append(item)
-    return ItemList.of(data)
+    page = fill_page(items, limit, lambda item: len(jsonvalue.encode(item)))
+    return ItemList.of(page.items, page.has_more)
