@@ -39,11 +39,11 @@ def slug(text: str) -> str:
 
 def log_name(tenant: str, conversation_id: str) -> str:
     """The id is hashed because a tombstone outlives an erase, and an id may be personal data."""
-    return log_with(tenant, digest(conversation_id))
+    return log_with(slug(tenant), digest(conversation_id))
 
 
-def log_with(tenant: str, id_digest: str) -> str:
-    return f"{slug(tenant)}/c/{id_digest}"
+def log_with(tenant_slug: str, id_digest: str) -> str:
+    return f"{tenant_slug}/c/{id_digest}"
 
 
 def user_name(tenant_slug: str, user_id: str) -> str:

@@ -5,7 +5,7 @@ is ever missed. A row may therefore name a conversation that does not exist: che
 """
 
 from collections.abc import Iterator
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from threadkeep.core import names
@@ -71,11 +71,21 @@ class Directory:
         own = takewhile(lambda row: row.key.startswith(prefix), rows)
         return [int(row.key.removeprefix(prefix)) for row in own]
 
+    def logs(self, owner: str) -> Iterator[str]:
+        """Yield each log that is listed for a tenant's slug or for a `names.user_name`, once.
+
+        Only the rows' keys are read, so a damaged row still leads to its log.
+        """
+        rows = self._store.scan(f"{owner}/conversations")
+        # The rows of one id differ only in their epoch, so they are adjacent.
+        for slug, _ in groupby(row.key.rpartition(".")[0] for row in rows):
+            yield _log_of(names.tenant_of(owner), slug)
+
     def _id_with(self, tenant: str, slug: str) -> str | None:
         """The id of a damaged row. Its key holds the id, or else the hash that names its log."""
         if not slug.startswith("~"):
             return slug
-        records = self._journal.readable_records(names.log_with(tenant, slug[1:]))
+        records = self._journal.readable_records(_log_of(names.slug(tenant), slug))
         return next((record.checkpoint.head.id for record in records if record.checkpoint), None)
 
 
@@ -86,6 +96,12 @@ def active_partition(user: str) -> str:
 def _partitions(tenant_slug: str, user_id: str | None) -> list[str]:
     own = [] if user_id is None else [f"{names.user_name(tenant_slug, user_id)}/conversations"]
     return [f"{tenant_slug}/conversations", *own]
+
+
+def _log_of(tenant_slug: str, id_slug: str) -> str:
+    """Return the log that a row's key names. The id's slug is the id, or "~" and its digest."""
+    id_digest = id_slug[1:] if id_slug.startswith("~") else names.digest(id_slug)
+    return names.log_with(tenant_slug, id_digest)
 
 
 def _key(conversation_id: str, epoch: int) -> str:

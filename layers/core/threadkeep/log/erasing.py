@@ -99,7 +99,7 @@ def _erase_unless_owned(
     service: Service, tenant: str, reference: Reference, *, is_fork: bool
 ) -> bool:
     """Return whether the conversation is gone. A claim that never landed erases nothing."""
-    log, is_gone = names.log_with(tenant, reference.id_digest), True
+    log, is_gone = names.log_with(names.slug(tenant), reference.id_digest), True
 
     def decide(snapshot: Snapshot) -> LogChange | None:
         nonlocal is_gone

@@ -34,5 +34,10 @@ def done(store: Store, wake: Wake) -> None:
         store.settle(wake)
 
 
+def earliest(*times: float | None) -> float | None:
+    """Return the earliest of the times that are not None, if there are any."""
+    return min((time for time in times if time is not None), default=None)
+
+
 def disarm(store: Store, subject: str) -> None:
     store.delete(partition(subject), [KEY])

@@ -13,7 +13,7 @@ from threadkeep.core import jsonvalue, limits
 from threadkeep.core.errors import DamagedData
 from threadkeep.core.policy import Policy
 from threadkeep.core.reply import Reply
-from threadkeep.log import erasing, receipts, writing
+from threadkeep.log import erasing, pending, receipts, writing
 from threadkeep.log.blobs import MissingBlob
 from threadkeep.log.directory import DirectoryRow
 from threadkeep.log.journal import LogChange
@@ -45,24 +45,26 @@ class Compaction(Reply):
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Compaction":
         head, model = snapshot.head, snapshot.head.summary_status
-        owed = model.owed and snapshot.policy.summarises
-        pending: list[Literal["compact", "summarise", "erase"]] = []
-        with suppress(MissingBlob):  # the worker has been here since, so this state is overtaken
-            if head.compact_now or snapshot.is_due():
-                pending.append("compact")
-        if owed:
-            pending.append("summarise")
-        if head.hidden:
-            pending.append("erase")
+        work: list[Literal["compact", "summarise", "erase"]] = []
+        # A missing blob means that the worker has compacted since this snapshot was read.
+        with suppress(MissingBlob):
+            if pending.needs_compaction(snapshot):
+                work.append("compact")
+        if pending.owes_summary(snapshot):
+            work.append("summarise")
+        if pending.needs_scrub(snapshot):
+            work.append("erase")
+        failing = pending.summary_is_failing(snapshot)
+        retry_at = pending.summary_retry_at(snapshot)
         extraction_tokens, extraction_error = _extraction(snapshot)
         return cls(
-            state="failing" if owed and model.failures else "pending" if pending else "idle",
-            pending=pending,
+            state="failing" if failing else "pending" if work else "idle",
+            pending=work,
             summarised_through=head.summary.through,
             rolled_up_through=head.summary.cut,
             failures=model.failures,
             last_error=model.last_error,
-            retry_at=time_of(model.retry_at) if owed and model.retry_at else None,
+            retry_at=time_of(retry_at) if retry_at else None,
             model_tokens=model.tokens + extraction_tokens,
             extraction_error=extraction_error,
         )

@@ -10,7 +10,7 @@ from pydantic import Field
 from threadkeep.core import limits, names
 from threadkeep.core.errors import DamagedData, Forbidden
 from threadkeep.core.reply import Reply
-from threadkeep.log import timers
+from threadkeep.log import pending, timers
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
@@ -47,7 +47,7 @@ def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
         log = names.log_name(caller.tenant, listed.id)
         with suppress(DamagedData):  # Its own status names the damage. The others go on.
             service.commit(log, _retry_now)
-            if log not in requeued and service.using(log, _is_stalled):
+            if log not in requeued and service.using(log, pending.needs_worker):
                 service.wake_worker(log)
                 requeued.add(log)
         checked, last = checked + 1, listed.id
@@ -78,19 +78,3 @@ def _retry_now(snapshot: Snapshot) -> LogChange | None:
     if not (snapshot.exists and status.failures and status.retry_at != 0):
         return None
     return snapshot.checkpoint(replace(snapshot.head, summary_status=replace(status, retry_at=0.0)))
-
-
-def _is_stalled(snapshot: Snapshot) -> bool:
-    head, state = snapshot.head, snapshot.state
-    if not snapshot.exists:
-        return bool(head.id or head.cleanups)
-    if (
-        head.cleanups
-        or head.hidden
-        or head.compact_now
-        or head.summary_status.owed
-        or snapshot.is_due()
-    ):
-        return True
-    needs_timer = state.idle_at is not None or state.expires_at is not None
-    return needs_timer and timers.set_for(snapshot.service.store, snapshot.log) <= snapshot.now

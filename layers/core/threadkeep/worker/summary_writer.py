@@ -36,11 +36,6 @@ class SummaryWriter:
     def serves(self, snapshot: Snapshot) -> bool:
         return snapshot.policy.summarises and (self.default or _model_of(snapshot) is not None)
 
-    def retry_at(self, snapshot: Snapshot) -> float | None:
-        """When the compactor should next be asked to catch up, if ever."""
-        summary_status = snapshot.head.summary_status
-        return summary_status.retry_at if summary_status.owed and self.serves(snapshot) else None
-
     def advance(self, snapshot: Snapshot, cut: int) -> Head:
         """The head with a summary that stands in for the messages up to `cut`."""
         head, old = snapshot.head, snapshot.head.summary

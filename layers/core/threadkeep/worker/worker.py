@@ -13,7 +13,7 @@ from threadkeep.core import names
 from threadkeep.core.errors import DamagedData
 from threadkeep.core.head import Head
 from threadkeep.core.ports import Wake
-from threadkeep.log import timers
+from threadkeep.log import pending, timers
 from threadkeep.log.blobs import MissingBlob
 from threadkeep.log.journal import GRACE
 from threadkeep.log.service import Service, Snapshot
@@ -41,6 +41,15 @@ class Worker:
     ) -> None:
         self.service, self._summary_writer = service, summary_writer
         self._followers, self._user_job = followers, user_job
+        self._steps: dict[pending.StepName, Step] = {
+            "forget": self._forget,
+            "forget_keys": steps.drop_erased_keys,
+            "expire": steps.expire,
+            "scrub": self._scrub,
+            "compaction": partial(self._summarise, steps.compact),
+            "idle": steps.empty_table,
+            "catch_up": partial(self._summarise, steps.catch_up),
+        }
 
     @property
     def calls_a_model(self) -> bool:
@@ -68,7 +77,9 @@ class Worker:
     def _erase(self, subject: str) -> None:
         snapshot = None
         while not snapshot:
-            snapshot = self.service.using(subject, lambda now: self._take(now, self._erasure(now)))
+            snapshot = self.service.using(
+                subject, lambda now: self._take(now, pending.next_erasure_step(now))
+            )
         if snapshot.head.scrub_below:
             sweep(snapshot)  # An earlier attempt may have died between its commit and its sweep.
         if (expires_at := snapshot.state.expires_at) is not None:
@@ -127,50 +138,20 @@ class Worker:
         return False
 
     def _step(self, snapshot: Snapshot, retry_now: bool) -> Snapshot | None:
-        return self._take(
-            snapshot, self._erasure(snapshot) or self._compaction(snapshot, retry_now)
-        )
+        can_summarise = self._summary_writer.serves(snapshot)
+        name = pending.next_step(snapshot, can_summarise=can_summarise, retry_now=retry_now)
+        return self._take(snapshot, name)
 
-    def _take(self, snapshot: Snapshot, step: tuple[str, Step] | None) -> Snapshot | None:
+    def _take(self, snapshot: Snapshot, name: pending.StepName | None) -> Snapshot | None:
         """Take the step. When there is none, return the state that has none."""
-        if step:
-            name, take = step
+        if name:
             with (
                 telemetry.request(snapshot.state.cause),
                 telemetry.step(name, subject=snapshot.log) as facts,
             ):
-                facts |= _progress(snapshot.head, take(snapshot).head)
+                facts |= _progress(snapshot.head, self._steps[name](snapshot).head)
             return None
         return None if snapshot.head.id is None and steps.bury_strays(snapshot) else snapshot
-
-    def _erasure(self, snapshot: Snapshot) -> tuple[str, Step] | None:
-        """The next step that removes text. None of these may call a model."""
-        head = snapshot.head
-        if head.cleanups:
-            return "forget", self._forget
-        if any(keys.until <= snapshot.now for keys in head.erased_keys):
-            return "forget_keys", steps.drop_erased_keys
-        if not snapshot.exists:
-            return None if head.id is None else ("expire", steps.expire)
-        return ("scrub", self._scrub) if head.hidden else None
-
-    def _compaction(self, snapshot: Snapshot, retry_now: bool) -> tuple[str, Step] | None:
-        """The next step that archives or summarises."""
-        if not snapshot.exists:
-            return None
-        head, idle_at = snapshot.head, snapshot.state.idle_at
-        if head.compact_now or snapshot.is_due():
-            return "compaction", partial(self._summarise, steps.compact)
-        if idle_at is not None and idle_at <= snapshot.now:
-            return "idle", steps.empty_table
-        retry_at = (
-            0.0
-            if retry_now and self._is_failing(snapshot)
-            else self._summary_writer.retry_at(snapshot)
-        )
-        if retry_at is not None and retry_at <= snapshot.now:
-            return "catch_up", partial(self._summarise, steps.catch_up)
-        return None
 
     def _summarise(
         self, step: Callable[[Snapshot, SummaryWriter], Snapshot], snapshot: Snapshot
@@ -194,11 +175,7 @@ class Worker:
         return steps.empty_table(snapshot)
 
     def _is_failing(self, snapshot: Snapshot) -> bool:
-        return (
-            snapshot.exists
-            and snapshot.head.summary_status.failures > 0
-            and self._summary_writer.serves(snapshot)
-        )
+        return pending.summary_is_failing(snapshot) and self._summary_writer.serves(snapshot)
 
     def _rest(self, snapshot: Snapshot, fired: float | None, *, tidy: bool) -> bool:
         """Sweep, and set the timer. Return False if the conversation has changed meanwhile."""
@@ -212,7 +189,7 @@ class Worker:
         except MissingBlob as missing:
             self.service.journal.newer(log, snapshot.state, missing)
             return False
-        at = _earliest(*times, self._next_step_at(snapshot))
+        at = timers.earliest(*times, self._next_step_at(snapshot))
         if at is None:
             timers.disarm(store, log)
         else:
@@ -221,22 +198,17 @@ class Worker:
         latest = snapshot.at(self.service.journal.read(log))
         needed = self._next_step_at(latest)
         same_head = latest.state.counters.checkpoint_ops == snapshot.state.counters.checkpoint_ops
-        return same_head and _earliest(at, needed) == at
+        return same_head and timers.earliest(at, needed) == at
 
     def _follow(self, snapshot: Snapshot) -> list[float | None]:
         return [sweep(snapshot), *(follower.follow(snapshot) for follower in self._followers)]
 
     def _next_step_at(self, snapshot: Snapshot) -> float | None:
-        state = snapshot.state
-        return _earliest(state.expires_at, state.idle_at, self._summary_writer.retry_at(snapshot))
+        return pending.next_step_at(snapshot, can_summarise=self._summary_writer.serves(snapshot))
 
 
 def _is_late(wake: Wake, now: float) -> bool:
     return wake.key != timers.KEY and now - wake.at > GRACE / 2
-
-
-def _earliest(*times: float | None) -> float | None:
-    return min((time for time in times if time is not None), default=None)
 
 
 def _progress(before: Head, after: Head) -> telemetry.Facts:
