@@ -1,4 +1,7 @@
-"""Every operation. The router, the clients and the OpenAPI document are made from this table."""
+"""The table of all operations, from which the HTTP routes and the OpenAPI document are built.
+
+To add a route, declare a function with `@operation` in one of the modules listed here.
+"""
 
 from typing import Any
 

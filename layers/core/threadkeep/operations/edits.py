@@ -1,4 +1,4 @@
-"""Changing a history: erase a message, rewind, fork and pin."""
+"""Operations that edit a history: erase a message, rewind, fork, pin and unpin."""
 
 import secrets
 from dataclasses import replace
@@ -20,11 +20,13 @@ from threadkeep.operations.operation import About, Id, Seq, operation
 
 class Rewind(About):
     to_seq: Seq = Field(description="The last seq to keep; 0 keeps none.")
-    expected_seq: Seq | None = Field(None, description="Refuse unless this is the last seq.")
+    expected_seq: Seq | None = Field(
+        None, description="Refuse the request unless this is the conversation's last seq."
+    )
 
 
 class Fork(About):
-    id: Id | None = Field(None, description="Of the new conversation. Default: a random one.")
+    id: Id | None = Field(None, description="The new conversation's id. Default: a random one.")
     at_seq: Seq | None = Field(None, description="The last seq to copy. Default: all.")
 
 
@@ -40,11 +42,12 @@ def delete_message(service: Service, caller: Principal, request: AboutMessage) -
 
 @operation("POST", "/v1/conversations/{conversation_id}/rewind")
 def rewind(service: Service, caller: Principal, request: Rewind) -> Status:
-    """Erase the messages after a seq. Later ones are numbered on from the old last seq."""
+    """Erase the messages after a seq. Their seqs are not used again for new messages."""
 
     def decide(snapshot: Snapshot) -> LogChange | None:
         last_seq = snapshot.required().check_seq(request.expected_seq)
-        return editing.hide(snapshot, _within(request.to_seq, last_seq, "to_seq") + 1, last_seq)
+        to_seq = _checked_seq(request.to_seq, last_seq, "to_seq")
+        return editing.hide(snapshot, to_seq + 1, last_seq)
 
     return Status.of(service.write(caller, request.conversation_id, decide))
 
@@ -57,7 +60,7 @@ def fork(service: Service, caller: Principal, request: Fork) -> Status:
     def copy(source: Snapshot) -> Snapshot:
         last_seq = source.required().state.counters.last_seq
         at_seq = last_seq if request.at_seq is None else request.at_seq
-        return editing.fork(source, caller, target, _within(at_seq, last_seq, "at_seq"))
+        return editing.fork(source, caller, target, _checked_seq(at_seq, last_seq, "at_seq"))
 
     forked = service.read(caller, request.conversation_id, copy)
     if forked.head.user_id:
@@ -65,21 +68,22 @@ def fork(service: Service, caller: Principal, request: Fork) -> Status:
             from threadkeep.memories.exclusions import exclude
             from threadkeep.search.scopes import Identity
 
-        # Memories are extracted from a message once, in the conversation where it was said.
+        # Memories are extracted from the original messages, so extraction must skip the copies.
         exclude(service, forked.log, Identity.of(forked.head), 1, forked.state.counters.last_seq)
     return Status.of(forked)
 
 
 @operation("PUT", "/v1/conversations/{conversation_id}/pins/{seq}")
 def pin(service: Service, caller: Principal, request: AboutMessage) -> Status:
-    """Keep a message in every context, with its call or results."""
+    """Keep a message in every context, together with its tool call or tool results."""
 
     def decide(snapshot: Snapshot) -> LogChange:
         change = snapshot.checkpoint(
             changes.with_pin(snapshot.head, editing.pin_of(snapshot, request.seq))
         )
         after = snapshot.at(change.after)
-        # A pin that leaves no room would make every later context an error.
+        # Build a context now, so that a pin that does not fit the budget is refused. If it were
+        # stored, every later context would fail.
         build_context(after.transcript(), after.policy, counter=service.counter)
         return change._replace(wake=after.is_due())
 
@@ -92,16 +96,14 @@ def unpin(service: Service, caller: Principal, request: AboutMessage) -> Status:
 
     def decide(snapshot: Snapshot) -> LogChange | None:
         pins = tuple(pin for pin in snapshot.required().head.pins if pin.seq != request.seq)
-        return (
-            None
-            if pins == snapshot.head.pins
-            else snapshot.checkpoint(replace(snapshot.head, pins=pins))
-        )
+        if pins == snapshot.head.pins:
+            return None
+        return snapshot.checkpoint(replace(snapshot.head, pins=pins))
 
     return Status.of(service.write(caller, request.conversation_id, decide))
 
 
-def _within(seq: int, last_seq: int, param: str) -> int:
+def _checked_seq(seq: int, last_seq: int, param: str) -> int:
     if seq > last_seq:
         raise InvalidRequest(f"{param} is {seq}; the last seq is {last_seq}", param)
     return seq

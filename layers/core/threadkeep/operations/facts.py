@@ -1,4 +1,4 @@
-"""What telemetry may say of a request and its reply."""
+"""Chooses what telemetry records about a request and its reply: never text or a user's ids."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _NUMBERS = ("seq", "to_seq", "at_seq", "first_seq", "last_seq")
 
 
 def subject_of(tenant: str, request: BaseModel) -> dict[str, str]:
-    """The storage name stands for the id, which may be personal data."""
+    """Name what the request is about by its storage name, since an id may be personal data."""
     if conversation_id := getattr(request, "conversation_id", None):
         return {"subject": names.log_name(tenant, conversation_id)}
     if user_id := getattr(request, "user_id", None):
@@ -21,6 +21,7 @@ def subject_of(tenant: str, request: BaseModel) -> dict[str, str]:
 
 
 def facts_of(request: BaseModel, reply: BaseModel) -> Facts:
+    """Return the seqs and counts that describe a finished call."""
     fields = vars(request) | vars(reply)
     facts: Facts = {name: fields[name] for name in _NUMBERS if fields.get(name) is not None}
     if "data" in fields:

@@ -1,4 +1,4 @@
-"""Reading the log: every message as it was sent, live or archived."""
+"""Operations that read messages exactly as they were sent, whether live or archived."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -15,10 +15,11 @@ from threadkeep.operations.paging import fill_page
 
 _TEXT_CHARACTERS = 500_000
 _RECORD_BYTES = 200
+"""An allowance for the fields that a `StoredMessage` adds to its message."""
 
 
 class History(About):
-    after: Seq | None = Field(None, description="Go on from this seq, in the given order.")
+    after: Seq | None = Field(None, description="Start after this seq, in the given order.")
     limit: int = Field(100, ge=1, le=limits.PAGE_ITEMS)
     order: Literal["asc", "desc"] = "asc"
     role: Literal["system", "developer", "user", "assistant", "model", "tool"] | None = Field(
@@ -50,7 +51,7 @@ class StoredMessage(Reply):
 class MessagePage(Reply):
     data: list[StoredMessage]
     has_more: bool
-    next_after: int | None = Field(description="The `after` of the next page, if there is one.")
+    next_after: int | None = Field(description="Pass this as `after` to get the next page.")
 
 
 class AboutMessage(About):
@@ -67,7 +68,7 @@ class MessageText(Reply):
     text: str
     start: int
     end: int
-    length: int = Field(description="Of the whole text, in characters.")
+    length: int = Field(description="The length of the whole text, in characters.")
 
 
 @operation("GET", "/v1/conversations/{conversation_id}/messages")

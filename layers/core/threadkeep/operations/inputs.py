@@ -1,4 +1,4 @@
-"""Checks on what callers send, beyond its schema."""
+"""Checks the parts of a request that its schema cannot check."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from threadkeep.log.service import Service
 
 Messages = Annotated[list[dict[Any, Any]], Field(max_length=limits.MESSAGES_PER_APPEND)]
 System = Annotated[
-    Any, Field(description="Replaces the system prompt: text, or the provider's own shape.")
+    Any, Field(description="Replaces the system prompt. Give text, or the provider's own shape.")
 ]
 
 
@@ -24,6 +24,10 @@ def check_messages(messages: Sequence[Message], format: str, param: str) -> None
 
 
 def system_entry(system: Any, format: str) -> Entry | None:
+    """Check a replacement system prompt and wrap it as an entry.
+
+    Its seq is 0, because it is not one of the numbered messages.
+    """
     if system is None:
         return None
     system = jsonvalue.admit(system, "system", limits.PROMPT_BYTES)
@@ -32,7 +36,7 @@ def system_entry(system: Any, format: str) -> Entry | None:
 
 
 def policy_fields(service: Service, policy: Policy | None) -> dict[str, Any]:
-    """The fields that the caller gave, once it is known that a conversation may store them."""
+    """Return the policy fields that the caller set, refusing a model that is not allowed."""
     if policy is None:
         return {}
     settings = service.settings
@@ -47,10 +51,12 @@ def policy_fields(service: Service, policy: Policy | None) -> dict[str, Any]:
 
 
 def given_fields(policy: Policy | None) -> dict[str, Any]:
+    """Return the policy fields that the caller set, leaving out the defaults."""
     return (
         {name: getattr(policy, name) for name in sorted(policy.model_fields_set)} if policy else {}
     )
 
 
 def metadata_of(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Check that the metadata is JSON within its size limit, and return it ready to store."""
     return jsonvalue.admit(metadata, "metadata", limits.METADATA_BYTES)

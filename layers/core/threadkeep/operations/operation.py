@@ -1,4 +1,8 @@
-"""An operation, declared once for the library, the HTTP API and the OpenAPI document."""
+"""Defines what an operation is, and the field types that requests share.
+
+An operation is declared once. The Python client, the HTTP API and the OpenAPI document all use that
+declaration.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -27,7 +31,11 @@ def _in_utc(time: datetime) -> datetime:
 
 Id = Annotated[
     str,
-    Field(min_length=1, max_length=limits.ID_CHARACTERS, description="No /, % or control code."),
+    Field(
+        min_length=1,
+        max_length=limits.ID_CHARACTERS,
+        description="Must not contain /, % or a control character.",
+    ),
     AfterValidator(names.check_id),
 ]
 IdempotencyKey = Annotated[str, Field(min_length=1, max_length=256)]
@@ -45,25 +53,31 @@ def time_of(seconds: float) -> datetime:
 
 
 class Request(BaseModel):
-    """All the inputs of a call, whether HTTP carries them in its path, query, body or headers."""
+    """Holds all the inputs of a call, whether from the HTTP path, query, body or headers."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
 
 class About(Request):
+    """A request about one conversation."""
+
     conversation_id: Id
-    user_id: Id | None = Field(None, description="Refuse a conversation of any other user.")
+    user_id: Id | None = Field(
+        None, description="Refuse the request if the conversation belongs to another user."
+    )
 
 
 RequestT = TypeVar("RequestT", bound=Request)
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
 HEADERS = {"idempotency_key": "Idempotency-Key"}
-"""The request fields that travel as headers."""
+"""The request fields that HTTP carries as headers, with the name of each header."""
 
 
 @dataclass(frozen=True)
 class Operation(Generic[RequestT, ReplyT]):
+    """One call of the API, with its HTTP route, its schemas and the function that runs it."""
+
     method: str
     path: str
     request: type[RequestT]
@@ -86,11 +100,14 @@ class Operation(Generic[RequestT, ReplyT]):
 
     @property
     def has_body(self) -> bool:
-        """Otherwise the fields that are not in the path are in the query."""
+        """Whether the fields outside the path go in a JSON body rather than in the query."""
         return self.method in ("POST", "PATCH")
 
     def parse(self, fields: Mapping[str, Any], *, strict: bool | None = None) -> RequestT:
-        """`strict=False` reads numbers from text, as a URL has them."""
+        """Validate the fields as this operation's request, or raise `InvalidRequest`.
+
+        Pass `strict=False` for fields from a URL, where numbers arrive as text.
+        """
         try:
             return self.request.model_validate(fields, strict=strict)
         except ValidationError as error:
@@ -98,6 +115,7 @@ class Operation(Generic[RequestT, ReplyT]):
 
 
 def invalid(error: ValidationError) -> InvalidRequest:
+    """Turn pydantic's first complaint into an error that names the field but not its value."""
     problem = error.errors(include_url=False, include_input=False)[0]
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in problem["loc"])
     param = "".join(steps).lstrip(".")
@@ -130,7 +148,8 @@ def operation(
     ) -> Operation[RequestT, ReplyT]:
         @wraps(run)
         def observed(service: Service, caller: Principal, request: RequestT) -> ReplyT:
-            # Every read and write of a conversation checks this caller, so no route can forget to.
+            # The service checks `named_user` on every read and write of a conversation. Setting it
+            # here means that no operation can forget to.
             caller = caller.naming(vars(request).get("user_id"))
             if not telemetry.is_watched():
                 return run(service, caller, request)
@@ -158,5 +177,5 @@ def operation(
 
 
 def user_for(caller: Principal, user_id: str | None) -> str | None:
-    """The user that a call is about. A user's key is always about that user."""
+    """Return the user that a call is for. Raise `Forbidden` if a user's key names another user."""
     return caller.naming(user_id).named_user

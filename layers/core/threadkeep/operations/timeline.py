@@ -1,4 +1,4 @@
-"""A history made for reading: its messages in one shape for every format, and how it grew."""
+"""Operations for the inspector: a history as short excerpts, and how its size grew."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
@@ -23,13 +23,14 @@ from threadkeep.log.service import Service, Snapshot
 from threadkeep.operations.operation import About, Seq, Time, operation, time_of
 from threadkeep.operations.paging import fill_page
 
-# With these, the largest page stays under the limit of a reply.
+# Together these limits keep the largest possible page under the size limit of a reply.
 _PAGE_MESSAGES = 200
 _PARTS = 16
 _MESSAGE_CHARACTERS = 1_200
 _PART_CHARACTERS = 400
 _NAME_CHARACTERS = 64
 
+# These limit how much of the log one request reads.
 _READ_MESSAGES = 20_000
 _READ_BYTES = 16_000_000
 _READ_SECONDS = 8
@@ -39,7 +40,7 @@ _REBUILT_MESSAGES = 100_000
 
 
 class TimelineQuery(About):
-    after: Seq | None = Field(None, description="Go on from this seq, in the given order.")
+    after: Seq | None = Field(None, description="Start after this seq, in the given order.")
     limit: int = Field(100, ge=1, le=_PAGE_MESSAGES)
     order: Literal["asc", "desc"] = "asc"
 
@@ -48,7 +49,7 @@ class Excerpt(Reply):
     kind: Kind
     name: str = Field(description="The tool of a call or result.")
     text: str = Field(description="The start of the part's text.")
-    length: int = Field(description="Of the whole text, in characters.")
+    length: int = Field(description="The length of the whole text, in characters.")
     failed: bool
     call_seq: int | None = Field(description="The message with the call that a result answers.")
     call_index: int | None = Field(description="Which of that message's calls it is, from 0.")
@@ -60,8 +61,8 @@ class TimelineItem(Reply):
     agent: str | None
     role: Role
     opens_turn: bool
-    tokens: int = Field(description="An estimate, for the message as stored.")
-    parts: list[Excerpt] = Field(description=f"The first {_PARTS}.")
+    tokens: int = Field(description="The estimated tokens of the message as stored.")
+    parts: list[Excerpt] = Field(description=f"The message's first {_PARTS} parts.")
     part_count: int
 
 
@@ -73,13 +74,15 @@ class TimelinePage(Reply):
 class Point(Reply):
     seq: int
     history: int = Field(description="The estimated tokens of the messages from `first_seq` on.")
-    context: int | None = Field(description="Null if what must stay is over the budget.")
-    compactions: int = Field(description="Since the point before.")
+    context: int | None = Field(
+        description="The context's tokens, or null if no context fits the budget."
+    )
+    compactions: int = Field(description="The number of compactions since the previous point.")
 
 
 class Growth(Reply):
     points: list[Point]
-    steps: int = Field(description="The model calls of which `points` is an even sample.")
+    steps: int = Field(description="The number of model calls. `points` is an even sample of them.")
     first_seq: int = Field(description="Above 1 when only the newest messages were read.")
     budget: int
 
@@ -97,12 +100,14 @@ def get_timeline(service: Service, caller: Principal, request: TimelineQuery) ->
         else:
             last = snapshot.state.counters.last_seq if request.after is None else request.after - 1
             entries = snapshot.entries(1, last, reverse=True)
-        page, has_more = _take(entries, request.limit)
+        page, has_more = _read_entries(entries, request.limit)
         if not page:
             return TimelinePage(data=[], has_more=False)
         ordered = sorted(page, key=_seq)
-        earlier, _ = _take(snapshot.entries(1, ordered[0].seq - 1, reverse=True), 2 * MAX_LATENESS)
-        calls, meter = _calls([*reversed(earlier), *ordered]), _meter(snapshot)
+        earlier, _ = _read_entries(
+            snapshot.entries(1, ordered[0].seq - 1, reverse=True), 2 * MAX_LATENESS
+        )
+        calls, meter = _calls_by_result([*reversed(earlier), *ordered]), _meter(snapshot)
         data = [_item(entry, calls, meter) for entry in page]
         return TimelinePage(data=data, has_more=has_more)
 
@@ -113,8 +118,8 @@ def get_timeline(service: Service, caller: Principal, request: TimelineQuery) ->
 def get_growth(service: Service, caller: Principal, request: About) -> Growth:
     """Estimate the size of the history and of the context before each model call.
 
-    Past contexts are not stored. Each is rebuilt from where the archive ended at the time, with
-    the present policy, prompt, pins and summary. The last point is the context as it is now.
+    Earlier contexts are not stored. Each is rebuilt from where the archive ended at the time, with
+    the current policy, prompt, pins and summary. The last point is the context as it is now.
     """
     return service.read(
         caller, request.conversation_id, lambda snapshot: _growth(snapshot.required())
@@ -125,7 +130,7 @@ def _seq(entry: Entry) -> int:
     return entry.seq
 
 
-def _take(entries: Iterable[Entry], limit: int) -> tuple[list[Entry], bool]:
+def _read_entries(entries: Iterable[Entry], limit: int) -> tuple[list[Entry], bool]:
     """Return as many entries as the limits on one read allow, and whether more follow."""
     page = fill_page(
         entries,
@@ -148,8 +153,11 @@ def _meter(snapshot: Snapshot) -> Meter:
 _Calls = dict[Part, tuple[Entry, int]]
 
 
-def _calls(entries: Sequence[Entry]) -> _Calls:
-    """Pair as contexts do: for each result, the message with its call and the call's place."""
+def _calls_by_result(entries: Sequence[Entry]) -> _Calls:
+    """Map each tool result to the message with its call, and the call's index in that message.
+
+    Results are paired with calls in the same way as in a context.
+    """
     calls: _Calls = {}
     claimed: set[Part] = set()
     index = 0
@@ -166,15 +174,15 @@ def _item(entry: Entry, calls: _Calls, meter: Meter) -> TimelineItem:
     width = min(_PART_CHARACTERS, _MESSAGE_CHARACTERS // max(len(parts[:_PARTS]), 1))
 
     def excerpt(part: Part) -> Excerpt:
-        asker, place = calls.get(part, (None, 0))
+        call_message, place = calls.get(part, (None, 0))
         return Excerpt(
             kind=part.kind,
-            name=(asker.calls[place] if asker else part).name[:_NAME_CHARACTERS],
+            name=(call_message.calls[place] if call_message else part).name[:_NAME_CHARACTERS],
             text=part.text[:width],
             length=len(part.text),
             failed=part.failed,
-            call_seq=asker.seq if asker else None,
-            call_index=place if asker else None,
+            call_seq=call_message.seq if call_message else None,
+            call_index=place if call_message else None,
         )
 
     return TimelineItem(
@@ -190,26 +198,27 @@ def _item(entry: Entry, calls: _Calls, meter: Meter) -> TimelineItem:
 
 
 def _growth(snapshot: Snapshot) -> Growth:
-    newest, partial = _take(snapshot.entries(reverse=True), _READ_MESSAGES)
-    # Copies, so that what the rebuilt contexts cache on them goes with the reply.
+    newest, partial = _read_entries(snapshot.entries(reverse=True), _READ_MESSAGES)
+    # Building a context caches data on its entries. These copies let that memory be freed when the
+    # request ends.
     entries = [replace(entry) for entry in reversed(newest)]
-    first_seq, policy, now = (
-        entries[0].seq if partial else 1,
-        snapshot.policy,
-        snapshot.transcript(),
-    )
+    first_seq = entries[0].seq if partial else 1
+    policy, now = snapshot.policy, snapshot.transcript()
     if not entries:
         return Growth(points=[], steps=0, first_seq=first_seq, budget=policy.budget)
     history = [0, *accumulate(map(_meter(snapshot).entry, entries))]
-    cuts = _cuts(snapshot, first_seq)
-    times, unbounded = sorted(cuts), policy.strategy == "none"
+    cuts = _compaction_cuts(snapshot, first_seq)
+    compacted_at = sorted(cuts)
+    unbounded = policy.strategy == "none"
 
     def compactions_before(end: int) -> int:
-        return len(times) if end == len(entries) else bisect_left(times, entries[end - 1].seq)
+        if end == len(entries):
+            return len(compacted_at)
+        return bisect_left(compacted_at, entries[end - 1].seq)
 
     def size(end: int) -> int | None:
         done = compactions_before(end)
-        cut = cuts[times[done - 1]] if done else 0
+        cut = cuts[compacted_at[done - 1]] if done else 0
         is_now = end == len(entries) and not (partial and unbounded)
         transcript = now if is_now else _as_of(now, entries[:end], cut)
         counter, window = snapshot.service.counter, snapshot.service.window
@@ -218,16 +227,21 @@ def _growth(snapshot: Snapshot) -> Growth:
         except BudgetTooSmall:
             return None
 
+    # A model call came before each run of assistant messages, and the next comes after the last
+    # message. An `end` is the number of entries that the history had at such a call.
     ends = [
         end
         for end, (entry, following) in enumerate(pairwise(entries), 1)
-        if following.role == "assistant" != entry.role
-        # Until a compaction, the window of a partial read starts among the unread messages.
+        if following.role == "assistant"
+        and entry.role != "assistant"
+        # After a partial read, the windows before the first compaction start among unread messages.
         and (not partial or compactions_before(end))
     ] + [len(entries)]
-    share = 1 if unbounded else min(policy.budget / history[-1], 1)
-    room = min(_POINTS, _REBUILT_MESSAGES / max(share * len(entries), 1))
-    sample = ends[:: -ceil(len(ends) / room)][::-1]
+    # The larger each context is, the fewer are rebuilt. The sample always includes the last call.
+    share_in_context = 1 if unbounded else min(policy.budget / history[-1], 1)
+    max_points = min(_POINTS, _REBUILT_MESSAGES / max(share_in_context * len(entries), 1))
+    stride = ceil(len(ends) / max_points)
+    sample = ends[::-stride][::-1]
     counts = [0, *map(compactions_before, sample)]
     points = [
         Point(seq=entries[end - 1].seq, history=history[end], context=size(end), compactions=b - a)
@@ -236,10 +250,11 @@ def _growth(snapshot: Snapshot) -> Growth:
     return Growth(points=points, steps=len(ends), first_seq=first_seq, budget=policy.budget)
 
 
-def _cuts(snapshot: Snapshot, first_seq: int) -> dict[int, int]:
-    """Where each compaction cut, by the last seq at the time.
+def _compaction_cuts(snapshot: Snapshot, first_seq: int) -> dict[int, int]:
+    """Map the conversation's last seq at each compaction to the seq that it cut at.
 
-    An erase, a fork or an idle month archives every message and leaves the window as it was.
+    A segment that archived every message is left out. It came from an erase, a fork or an idle
+    month, none of which moves the window.
     """
     nodes = snapshot.service.segments.nodes(snapshot.log, snapshot.head.manifest, first_seq)
     cuts = {node.written_at_seq: node.last for node in nodes if node.level == 0}
@@ -247,14 +262,14 @@ def _cuts(snapshot: Snapshot, first_seq: int) -> dict[int, int]:
 
 
 def _as_of(now: Transcript, entries: list[Entry], cut: int) -> Transcript:
-    """The transcript when it ended with these messages and was compacted through `cut`."""
+    """Rebuild the transcript as it was when it ended with `entries` and was cut at `cut`."""
     split = bisect_right(entries, cut, key=_seq)
-    archived, folded = entries[:split], min(cut, now.summary.cut)
-    through = min(folded, now.summary.through)
+    archived, rolled_up = entries[:split], min(cut, now.summary.cut)
+    through = min(rolled_up, now.summary.through)
     return replace(
         now,
         live=entries[split:],
-        summary=replace(now.summary, through=through, cut=folded) if folded else Summary(),
+        summary=replace(now.summary, through=through, cut=rolled_up) if rolled_up else Summary(),
         pins=[replace(pin) for pin in now.pins if pin.seq <= entries[-1].seq],
         request=None,
         archived_through=cut,

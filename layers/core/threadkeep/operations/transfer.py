@@ -1,4 +1,4 @@
-"""Moving a conversation between stores, a page at a time, with nothing lost."""
+"""Operations that export and restore a conversation a page at a time, with nothing lost."""
 
 from itertools import pairwise
 from typing import Any, Literal
@@ -33,12 +33,14 @@ from threadkeep.operations.operation import (
 from threadkeep.operations.paging import fill_page
 
 PAGE_BYTES = 2 * limits.MB
-"""Half a request, so that a page's records and its end fit beside its messages."""
+"""A page's messages may fill half a request, which leaves room for its `records` and `end`."""
 
 _SUMMARY_CHARACTERS = 200_000
 
 
 class MessageRecord(Request):
+    """What is stored about a message besides the message itself."""
+
     seq: Seq
     created_at: Time
     agent: Id | None = None
@@ -46,14 +48,14 @@ class MessageRecord(Request):
 
 
 class Progress(Request):
-    """What the source had made of its messages."""
+    """How far the source store had archived, summarised and extracted the conversation."""
 
     last_seq: Seq
     last_append_at: Time = Field(description="The expiry deadline counts from this.")
     archived_through: Seq
     opening: list[Seq] = Field(description="The system messages that opened the conversation.")
-    prompt: list[Seq] = Field(description="Those of them that are still the system prompt.")
-    revised: bool = Field(description="Earlier signed thinking no longer holds.")
+    prompt: list[Seq] = Field(description="The opening messages that are still the system prompt.")
+    revised: bool = Field(description="Whether an edit has invalidated earlier signed thinking.")
     pins: list[Seq]
     summary: str = Field(max_length=_SUMMARY_CHARACTERS)
     summarised_through: Seq
@@ -65,8 +67,12 @@ class Progress(Request):
 
 
 class Ending(Request):
+    """The conversation's settings and progress, which come with the last page of an export."""
+
     metadata: dict[str, Any] = Field(default_factory=dict)
-    policy: dict[str, Any] = Field(default_factory=dict, description="Its own fields only.")
+    policy: dict[str, Any] = Field(
+        default_factory=dict, description="Only the fields that the conversation has set."
+    )
     default_policy: dict[str, Any] | None = Field(None, description="Fills what `policy` lacks.")
     system: inputs.System = None
     system_format: FormatName | None = None
@@ -74,7 +80,7 @@ class Ending(Request):
 
 
 class Export(About):
-    after: Seq = Field(0, description="The last seq of the page before.")
+    after: Seq = Field(0, description="The last seq of the previous page.")
 
 
 class Exported(Reply):
@@ -87,8 +93,8 @@ class Exported(Reply):
     user_id: str | None
     created_at: Time
     after: int
-    records: list[MessageRecord] = Field(description="One for each message.")
-    end: Ending | None = Field(description="On the last page only.")
+    records: list[MessageRecord] = Field(description="One record for each message.")
+    end: Ending | None = Field(description="Present on the last page only.")
 
 
 class Restore(About):
@@ -97,13 +103,17 @@ class Restore(About):
     version: Literal[1] = 1
     user_id: Id | None = None
     created_at: Time | None = None
-    after: Seq = Field(0, description="The last seq of the page before.")
+    after: Seq = Field(0, description="The last seq of the previous page.")
     records: list[MessageRecord] | None = Field(
-        None, max_length=limits.MESSAGES_PER_APPEND, description="Default: numbered on, dated now."
+        None,
+        max_length=limits.MESSAGES_PER_APPEND,
+        description="Default: the seqs that follow `after`, and the current time.",
     )
-    end: Ending | None = Field(None, description="Completes the conversation.")
+    end: Ending | None = Field(
+        None, description="Send this with the last page to finish the import."
+    )
     erasure_token: str | None = Field(
-        None, pattern=erasure_tokens.PATTERN, description="As for an append."
+        None, pattern=erasure_tokens.PATTERN, description="The same as an append's `erasure_token`."
     )
 
 
@@ -115,7 +125,7 @@ class Restored(Reply):
 
 @operation("GET", "/v1/conversations/{conversation_id}/export")
 def export_conversation(service: Service, caller: Principal, request: Export) -> Exported:
-    """Get the next page of all that a restore needs. The last page has an `end`."""
+    """Get the next page of a conversation's export. The last page has an `end`."""
 
     def read(snapshot: Snapshot) -> Exported:
         if restoring.is_partial(snapshot.required()):
@@ -139,7 +149,8 @@ def export_conversation(service: Service, caller: Principal, request: Export) ->
 def restore_conversation(service: Service, caller: Principal, request: Restore) -> Restored:
     """Store the next page of an export, or of a plain history.
 
-    A page that is already there changes nothing. One that differs from what is there is a 409.
+    Sending a page that is already stored changes nothing. A page that differs from what is stored
+    is refused with 409.
     """
     end = request.end or Ending()
     addition = Addition(
@@ -160,7 +171,7 @@ def restore_conversation(service: Service, caller: Principal, request: Restore) 
         request.created_at.timestamp() if request.created_at else None,
         is_dated=request.records is not None,
         is_last=request.end is not None,
-        progress=_progress(end.progress) if end.progress else None,
+        progress=_source_state(end.progress) if end.progress else None,
     )
 
     def prepare(snapshot: Snapshot) -> None:
@@ -195,6 +206,7 @@ def _record(entry: Entry) -> MessageRecord:
 
 def _ending(snapshot: Snapshot) -> Ending:
     head, counters = snapshot.head, snapshot.state.counters
+    # A prompt with no seq was set through `system`, so it is not among the exported messages.
     replaced: Any = next((entry for entry in head.system if not entry.seq), None)
     return Ending(
         metadata=head.metadata,
@@ -222,6 +234,7 @@ def _ending(snapshot: Snapshot) -> Ending:
 
 
 def _extracted_through(snapshot: Snapshot) -> int:
+    """Return the last seq that memory extraction has read, or skips because a fork copied it."""
     with no_fork():
         from threadkeep.memories.exclusions import excluded
         from threadkeep.memories.upkeep import progress_of
@@ -233,21 +246,27 @@ def _extracted_through(snapshot: Snapshot) -> int:
 
 
 def _mark_extracted(snapshot: Snapshot, through: int) -> None:
-    """Reading them again would cost a model call, and bring back what the user had forgotten."""
+    """Record that memories have already been extracted from the messages up to `through`.
+
+    Extracting them again would cost a model call, and bring back memories that the user erased.
+    """
     with no_fork():
         from threadkeep.memories.upkeep import Cursor, Upkeep, cursor_of
         from threadkeep.search.scopes import Identity
 
     identity = Identity.of(snapshot.head)
     cursor = cursor_of(snapshot.service, snapshot.log) or Cursor(identity, snapshot.log)
-    # The worker needs an earlier conversation's cursor, to clean up after it.
+    # A cursor left by an erased conversation with this id must stay: the worker needs it to clean
+    # up after that conversation.
     if cursor.identity == identity and cursor.extraction.through != through:
         marked = cursor._replace(extraction=cursor.extraction._replace(through=through))
         Upkeep(snapshot.service).save(snapshot.log, marked)
 
 
 def _entries(request: Restore, now: float) -> tuple[Entry, ...]:
-    messages, records, op = jsonvalue.admit(request.messages, "messages"), request.records, new_op()
+    """Check a page's messages and records, and combine them into entries."""
+    messages = jsonvalue.admit(request.messages, "messages")
+    records, op = request.records, new_op()
     if records is None:
         format, numbered = FORMATS[request.format], enumerate(messages, request.after + 1)
         entries = [Entry(seq, message, format, now, None, op) for seq, message in numbered]
@@ -266,23 +285,26 @@ def _entries(request: Restore, now: float) -> tuple[Entry, ...]:
 
 
 def _policy(fields: dict[str, Any]) -> dict[str, Any]:
-    """A summary model that this deployment does not allow is kept, and the worker ignores it."""
+    """Validate an imported policy and return the fields that it sets.
+
+    A summary model that this deployment does not allow is kept, and the worker ignores it.
+    """
     try:
         return Policy.model_validate(fields).model_dump(exclude_unset=True)
     except ValidationError as error:
         raise InvalidRequest(f"policy.{invalid(error)}", "policy") from None
 
 
-def _progress(given: Progress) -> restoring.SourceState:
-    through, cut = given.summarised_through, given.rolled_up_through
+def _source_state(progress: Progress) -> restoring.SourceState:
+    through, cut = progress.summarised_through, progress.rolled_up_through
     return restoring.SourceState(
-        given.last_seq,
-        given.last_append_at.timestamp(),
-        given.archived_through,
-        tuple(given.opening),
-        tuple(given.prompt),
-        given.revised,
-        tuple(given.pins),
-        Summary(given.summary, through, given.rollup, cut),
-        SummaryStatus(given.summary_owed, tokens=given.model_tokens),
+        progress.last_seq,
+        progress.last_append_at.timestamp(),
+        progress.archived_through,
+        tuple(progress.opening),
+        tuple(progress.prompt),
+        progress.revised,
+        tuple(progress.pins),
+        Summary(progress.summary, through, progress.rollup, cut),
+        SummaryStatus(progress.summary_owed, tokens=progress.model_tokens),
     )

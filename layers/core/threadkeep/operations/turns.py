@@ -1,4 +1,4 @@
-"""The two calls of a turn: get a context, and append."""
+"""The two operations of a turn: get a context for the model, then append the new messages."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,10 +25,12 @@ from threadkeep.operations.search import Query
 
 class Recalling(About):
     recall: Query | None = Field(
-        None, description="Add what best matches this from old turns and the user's memories."
+        None, description="Add the old turns and user memories that best match this text."
     )
     profile: bool = Field(False, description="Add the user's profile.")
-    begin_turn: bool = Field(False, description="Give the context an `erasure_token`.")
+    begin_turn: bool = Field(
+        False, description="Return an `erasure_token`, to send with this turn's append."
+    )
 
 
 DefaultPolicy = Annotated[
@@ -52,15 +54,21 @@ class Append(Recalling):
         None, description="Default: the conversation's own, or openai-chat for a new one."
     )
     agent: Id | None = None
-    user_id: Id | None = Field(None, description="Becomes the owner, and never changes once set.")
+    user_id: Id | None = Field(
+        None, description="The conversation's owner, which cannot change once it is set."
+    )
     created_at: Time | None = None
-    policy: Policy | None = Field(None, description="Stays with the conversation.")
+    policy: Policy | None = Field(None, description="Policy fields to store with the conversation.")
     default_policy: DefaultPolicy = None
     system: inputs.System = None
-    expected_seq: Seq | None = Field(None, description="Refuse unless this is the last seq.")
+    expected_seq: Seq | None = Field(
+        None, description="Refuse the request unless this is the conversation's last seq."
+    )
     context: bool = Field(False, description="Also return the next context, in `format`.")
     erasure_token: str | None = Field(
-        None, pattern=erasure_tokens.PATTERN, description="From the context that began this turn."
+        None,
+        pattern=erasure_tokens.PATTERN,
+        description="The token from the context that began this turn.",
     )
     idempotency_key: IdempotencyKey | None = None
 
@@ -75,7 +83,9 @@ class Appended(Reply):
 def get_context(service: Service, caller: Principal, request: ContextQuery) -> Context:
     """Get a context that fits its budget. An unknown id gives an empty one."""
     return service.read(
-        caller, request.conversation_id, lambda snapshot: _asked(snapshot, caller, request)
+        caller,
+        request.conversation_id,
+        lambda snapshot: _requested_context(snapshot, caller, request),
     )
 
 
@@ -90,29 +100,30 @@ def preview_context(service: Service, caller: Principal, request: ContextRequest
         inputs.check_messages(messages, format, "input")
         entries = [Entry(0, message, FORMATS[format], snapshot.now) for message in messages]
         system = inputs.system_entry(request.system, format)
-        return _asked(snapshot, caller, request, entries, system, defaults)
+        return _requested_context(snapshot, caller, request, entries, system, defaults)
 
     return service.read(caller, request.conversation_id, build)
 
 
 @operation("POST", "/v1/conversations/{conversation_id}/messages", retry_safe=True)
 def append(service: Service, caller: Principal, request: Append) -> Appended:
-    """Append messages, all or none. Creates the conversation."""
+    """Append messages, all or none. Creates the conversation if it does not exist."""
     messages = jsonvalue.admit(request.messages, "messages")
     policy = inputs.policy_fields(service, request.policy)
     defaults = inputs.policy_fields(service, request.default_policy)
     receipt = _receipt(request, messages, defaults | policy)
+    # `decide` runs again if it loses a race with another writer, so the last answer is the reply.
     answers: list[Appended] = []
     found: Sequence[Recollection] = ()
     if request.recall or request.profile:
         if not request.context:
             raise InvalidRequest("recall and profile need context to be true", "context")
         found = service.read(
-            caller, request.conversation_id, lambda snapshot: _recalled(snapshot, caller, request)
+            caller, request.conversation_id, lambda snapshot: _recall(snapshot, caller, request)
         )
 
     def answer(snapshot: Snapshot, first_seq: int, last_seq: int) -> None:
-        context = _context(snapshot, request.format, found) if request.context else None
+        context = _build_context(snapshot, request.format, found) if request.context else None
         if context:
             context.erasure_token = _erasure_token(snapshot, caller, request)
         answers.append(Appended(first_seq=first_seq, last_seq=last_seq, context=context))
@@ -140,7 +151,8 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
             default_policy=defaults,
             erasure_token=request.erasure_token,
         )
-        # Answered before the write, so that a budget too small for this turn stores nothing.
+        # The reply is built before the write, so if this turn does not fit the budget, the call
+        # fails and nothing is stored.
         seqs = last_seq + 1, last_seq + len(messages)
         return writing.add(snapshot, addition, lambda after: answer(after, *seqs))
 
@@ -148,11 +160,11 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
     return answers[-1]
 
 
-def _format_of(snapshot: Snapshot, asked: str | None) -> str:
-    return asked or (snapshot.head.format if snapshot.exists else DEFAULT_FORMAT)
+def _format_of(snapshot: Snapshot, requested: str | None) -> str:
+    return requested or (snapshot.head.format if snapshot.exists else DEFAULT_FORMAT)
 
 
-def _asked(
+def _requested_context(
     snapshot: Snapshot,
     caller: Principal,
     request: ContextQuery,
@@ -160,14 +172,18 @@ def _asked(
     system: Entry | None = None,
     defaults: dict[str, Any] | None = None,
 ) -> Context:
-    own = snapshot.head.policy if snapshot.exists else {}
-    given = request.model_fields_set & ContextPolicy.model_fields.keys()
-    overrides = {name: value for name, value in (defaults or {}).items() if name not in own}
-    overrides |= {name: getattr(request, name) for name in given}
-    # The token comes first, so that it is older than anything that is recalled.
+    """Build the context that a request asks for, with its recall and its erasure token.
+
+    Policy fields in the request win over the conversation's own, which win over `defaults`.
+    """
+    stored = snapshot.head.policy if snapshot.exists else {}
+    requested = request.model_fields_set & ContextPolicy.model_fields.keys()
+    overrides = {name: value for name, value in (defaults or {}).items() if name not in stored}
+    overrides |= {name: getattr(request, name) for name in requested}
+    # The token is issued before recall runs, so an erase of anything recalled invalidates it.
     token = _erasure_token(snapshot, caller, request)
-    found = _recalled(snapshot, caller, request)
-    context = _context(snapshot, request.format, found, overrides, input, system)
+    found = _recall(snapshot, caller, request)
+    context = _build_context(snapshot, request.format, found, overrides, input, system)
     context.erasure_token = token
     return context
 
@@ -178,9 +194,10 @@ def _erasure_token(snapshot: Snapshot, caller: Principal, request: Recalling) ->
     return erasure_tokens.issue(snapshot, caller.tenant, caller.named_user)
 
 
-def _recalled(
+def _recall(
     snapshot: Snapshot, caller: Principal, request: ContextQuery | Append
 ) -> Sequence[Recollection]:
+    """Find the old turns, memories and profile that the request wants added to its context."""
     if not (request.recall or request.profile):
         return ()
     with no_fork():
@@ -193,7 +210,7 @@ def _recalled(
     return recollections(snapshot, user_id, request.recall, budget, profile=request.profile)
 
 
-def _context(
+def _build_context(
     snapshot: Snapshot,
     format: str | None,
     found: Sequence[Recollection],
@@ -202,10 +219,11 @@ def _context(
     system: Entry | None = None,
 ) -> Context:
     transcript, policy = snapshot.transcript(), snapshot.policy
+    if system:
+        revised = transcript.revised or bool(transcript.system)
+        transcript = replace(transcript, system=[system], revised=revised)
     return build_context(
-        replace(transcript, system=[system], revised=transcript.revised or bool(transcript.system))
-        if system
-        else transcript,
+        transcript,
         policy,
         override=policy.model_copy(update=overrides) if overrides else None,
         format=FORMATS[_format_of(snapshot, format)],
@@ -217,7 +235,11 @@ def _context(
 
 
 def _receipt(request: Append, messages: Any, policy: Any) -> tuple[str, str] | None:
-    """Fingerprints of the key and of all that the append stores, whatever its keys' order."""
+    """Return fingerprints of the idempotency key and of everything that the append stores.
+
+    They tell a retry from a different request with the same key. The order of the keys in a JSON
+    object does not affect them.
+    """
     if request.idempotency_key is None:
         return None
     body = request.model_dump(include={"format", "agent", "user_id", "created_at", "expected_seq"})

@@ -1,4 +1,7 @@
-"""The OpenAI Conversations API. Its other three routes are those of `conversations`."""
+"""The routes of the OpenAI Conversations API.
+
+Getting, updating and deleting a conversation are shared with `operations/conversations.py`.
+"""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -38,7 +41,7 @@ Metadata = Annotated[
 class Create(Request):
     items: Items | None = None
     metadata: Metadata | None = None
-    safety_identifier: str | None = Field(None, description="Accepted, and not stored.")
+    safety_identifier: str | None = Field(None, description="Accepted but not stored.")
     id: Id | None = Field(None, description="Default: a random one.")
     user_id: Id | None = None
     policy: Policy | None = None
@@ -51,7 +54,9 @@ class AddItems(About):
 
 
 class ListItems(About):
-    after: str | None = Field(None, description="An item's id, even a deleted one's.")
+    after: str | None = Field(
+        None, description="Start after the item with this id, even if it was deleted."
+    )
     limit: int | None = Field(None, ge=1, le=100, description="Default: 20, or a whole context.")
     order: Literal["asc", "desc"] = "desc"
     view: Literal["history", "context"] = "history"
@@ -86,13 +91,13 @@ class ItemList(Reply):
 @operation("POST", "/v1/conversations")
 def create_conversation(service: Service, caller: Principal, request: Create) -> Status:
     """Create a conversation, with its first Responses items if any."""
-    items = _admitted(request.items or [])
+    items = _checked_items(request.items or [])
     user_id = caller.named_user
     policy = inputs.policy_fields(service, request.policy)
     metadata = inputs.metadata_of(request.metadata or {})
     key = request.idempotency_key
     receipt = receipts.fingerprints(key, [items, user_id, policy, metadata])
-    # A retry has to find the conversation that the first attempt made.
+    # The id is derived from the idempotency key, so a retry finds what the first attempt created.
     suffix = (
         names.digest(ascii([caller.tenant, caller.user, key])) if key else secrets.token_hex(16)
     )
@@ -107,7 +112,7 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
         change = writing.add(snapshot, replace(addition, policy=policy, metadata=metadata))
         if items or receipt is None:
             return change
-        # Only a record with messages leaves a receipt of itself.
+        # A receipt is normally stored with the messages. There are none, so a checkpoint holds it.
         counters = change.after.counters._replace(
             receipts=(Receipt(*receipt, 1, 0),), checkpoint_ops=()
         )
@@ -119,7 +124,7 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
 @operation("POST", "/v1/conversations/{conversation_id}/items")
 def add_items(service: Service, caller: Principal, request: AddItems) -> ItemList:
     """Append Responses items, all or none."""
-    items = _admitted(request.items)
+    items = _checked_items(request.items)
     receipt = receipts.fingerprints(request.idempotency_key, items)
     added: Sequence[Entry] = ()
 
@@ -127,9 +132,8 @@ def add_items(service: Service, caller: Principal, request: AddItems) -> ItemLis
         nonlocal added
         earlier = receipts.earlier(snapshot, receipt)
         snapshot.required()
-        added = _entries(
-            snapshot, items, earlier.first_seq if earlier else snapshot.check_seq(None) + 1
-        )
+        first_seq = earlier.first_seq if earlier else snapshot.check_seq(None) + 1
+        added = _entries(snapshot, items, first_seq)
         if earlier:
             return None
         return writing.add(snapshot, _addition(caller, request.conversation_id, added, receipt))
@@ -147,7 +151,7 @@ def list_items(service: Service, caller: Principal, request: ListItems) -> ItemL
     def read(snapshot: Snapshot) -> ItemList:
         query = snapshot.required(), request.after, request.order == "desc"
         if request.view == "context":
-            # In one page, no compaction can come between a context's start and its end.
+            # By default the whole context is one page, so no compaction can change it midway.
             return _page(listing.context(*query), request.limit)
         return _page(listing.history(*query), request.limit or _PAGE_ITEMS)
 
@@ -182,7 +186,7 @@ def delete_item(service: Service, caller: Principal, request: AboutItem) -> Stat
     return Status.of(service.write(caller, request.conversation_id, decide))
 
 
-def _admitted(items: list[Message]) -> list[Message]:
+def _checked_items(items: list[Message]) -> list[Message]:
     items = jsonvalue.admit(items, "items")
     inputs.check_messages(items, RESPONSES.name, "items")
     return items

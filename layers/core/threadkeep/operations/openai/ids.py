@@ -1,10 +1,11 @@
-"""Item ids, and where each one points.
+"""Gives each OpenAI item an id, and finds the item that an id refers to.
 
-An assigned id spells out its item's place, so it needs no record. A supplied id says nothing of
-its place, so a ledger beside the log keeps a fingerprint of each with its seq. The ledger is
-brought up to date before such an id is shown and never loses a line, so all processes give an item
-the same id, and a cursor outlives its item. A row that is damaged or lost is made again from the
-log.
+An id that we assign encodes the item's place, so nothing has to be stored for it. An id that the
+caller supplied does not, so a ledger beside the log stores its fingerprint and its seq.
+
+The ledger is brought up to date before a supplied id is shown, and no id is removed from it while
+the conversation exists. So every process gives an item the same id, and an id still works as a
+cursor after its item is deleted. A damaged or lost row is rebuilt from the log.
 """
 
 import re
@@ -56,39 +57,40 @@ _PREFIXES = {
     "mcp_approval_response": "mcpa",
 }
 _ASSIGNED = re.compile(r"[a-z]+_([0-9a-f]{12})([0-9a-f]{12})([0-9a-f]{8})")
-_IN_ANY_PATH = re.compile(r"(?!\.\.?$)[^/%?\x00-\x1f]+")  # as a stock SDK escapes it
-_UNRECORDED = 200
-"""Messages with no supplied id that may be read again, to save a write."""
+_PATH_SAFE = re.compile(r"(?!\.\.?$)[^/%?\x00-\x1f]+")  # ids that survive an SDK's URL escaping
+_MAX_UNRECORDED = 200
+"""A shorter run of messages with no supplied id is read again each time, which saves a write."""
 _CACHED_IDS = 100_000
 
 
 class Place(NamedTuple):
-    """A message, and which of its items. Seq 0 is for what only a context holds."""
+    """A message's seq and an index into its items. Seq 0 marks an item made only for a context."""
 
     seq: int
     item: int = 0
 
 
 class Ids:
-    """The ids of one conversation, for one request."""
+    """Converts between the item ids and the places of one conversation, during one request."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        # An id from another conversation, or from an erased one of this name, matches nothing.
+        # Assigned ids contain this tag, so an id from another conversation matches nothing. Nor
+        # does one from an erased conversation that had the same id.
         self._tag = names.digest(f"{snapshot.head.id} {snapshot.head.created_at}")[:12]
 
     def of(self, item: Message, place: Place) -> str:
-        """The supplied id, unless an earlier item had it when this one came."""
+        """Return the item's supplied id, or an assigned one if it has none or its id was in use."""
         supplied = self._supplied(item)
-        if supplied and place.seq in self._holders.get(_fingerprint(supplied), ()):
+        if supplied and place.seq in self._seqs_by_id.get(_fingerprint(supplied), ()):
             return supplied
         return f"{_PREFIXES.get(kind_of(item), 'item')}_{self._tag}{place.seq:012x}{place.item:08x}"
 
     def place(self, id: str) -> Place | None:
-        """Where the item is or, if it has been deleted, was."""
+        """Return where the item is, or where it was before it was deleted."""
         if place := self._assigned(id):
             return place
-        seqs = self._holders.get(_fingerprint(id))
+        seqs = self._seqs_by_id.get(_fingerprint(id))
         return Place(seqs[-1]) if seqs else None
 
     def _assigned(self, id: str) -> Place | None:
@@ -98,76 +100,87 @@ class Ids:
         return None
 
     def _supplied(self, item: Message) -> str | None:
+        """Return the id that the caller gave the item, if it can be used."""
         id: str | None = item.get("id")
-        usable = id and id != _PLACEHOLDER and _IN_ANY_PATH.fullmatch(id) and not self._assigned(id)
+        usable = id and id != _PLACEHOLDER and _PATH_SAFE.fullmatch(id) and not self._assigned(id)
         return id if usable else None
 
     @cached_property
-    def _holders(self) -> dict[str, list[int]]:
+    def _seqs_by_id(self) -> dict[str, list[int]]:
+        """Bring the ledger up to date, and return the seqs that have had each supplied id."""
         prefix = f"{key_of(self._snapshot.head.epoch)}.{self._tag}."
-        ledgers = self._snapshot.service.part(_Ledgers)
-        ledger = ledgers.recall(self._snapshot.log, prefix)
+        ledgers = self._snapshot.service.part(_LedgerCache)
+        ledger = ledgers.get(self._snapshot.log, prefix)
         with ledger.lock:
             while ledger.through < self._snapshot.state.counters.last_seq and self._extend(ledger):
                 pass
-        ledgers.remember(ledger)
-        return ledger.holders
+        ledgers.put(ledger)
+        return ledger.seqs_by_id
 
     def _extend(self, ledger: "_Ledger") -> bool:
-        """Record the ids of the next messages. Return False when there is no need to."""
+        """Load the stored rows, then write one for the next messages if it is worth a write.
+
+        Return False when there was nothing to write.
+        """
         snapshot, store = self._snapshot, self._snapshot.service.store
         rows = store.scan(ledger.partition, start=ledger.next_key, page=1000)
-        last_seq, is_damaged, has_gap = snapshot.state.counters.last_seq, False, False
+        last_seq = snapshot.state.counters.last_seq
+        is_damaged = has_gap = False
         for key, value in takewhile(lambda row: row.key.startswith(ledger.prefix), rows):
             if key == ledger.next_key:
                 is_damaged = not ledger.add(value)
             elif key > ledger.next_key:
-                last_seq, has_gap = min(last_seq, int(key.removeprefix(ledger.prefix)) - 1), True
+                # A row is lost or damaged. Its replacement must end where this later row begins.
+                last_seq = min(last_seq, int(key.removeprefix(ledger.prefix)) - 1)
+                has_gap = True
                 break
         entries = list(islice(snapshot.entries(ledger.through + 1, last_seq), limits.PAGE_ITEMS))
-        taken = self._taken(entries, ledger)
+        new_ids = self._new_ids(entries, ledger)
         fills_gap = has_gap and ledger.through < last_seq
-        if not (taken or fills_gap) and len(entries) < _UNRECORDED:
+        if not (new_ids or fills_gap) and len(entries) < _MAX_UNRECORDED:
             return False
         through = last_seq if has_gap and len(entries) < limits.PAGE_ITEMS else entries[-1].seq
-        value = codec.pack({"through": through, "ids": taken})
+        value = codec.pack({"through": through, "ids": new_ids})
         if is_damaged:
             store.put(ledger.partition, ledger.next_key, value)
         if is_damaged or store.insert(ledger.partition, ledger.next_key, value):
             ledger.add(value)
         return True
 
-    def _taken(self, entries: list[Entry], ledger: "_Ledger") -> dict[str, int]:
-        """An id is free again once its item is deleted, so a popped item can be put back."""
-        taken: dict[str, int] = {}
+    def _new_ids(self, entries: list[Entry], ledger: "_Ledger") -> dict[str, int]:
+        """Return the supplied ids that these entries are the first to use, by fingerprint.
+
+        An id is free again once its item is deleted, so that a popped item can be put back.
+        """
+        new_ids: dict[str, int] = {}
         for entry in entries:
             if entry.format is RESPONSES and (supplied := self._supplied(entry.sendable[0])):
                 key = _fingerprint(supplied)
-                seqs = ledger.holders.get(key)
+                seqs = ledger.seqs_by_id.get(key)
                 if not (seqs and any(self._snapshot.entries(seqs[-1], seqs[-1]))):
-                    taken.setdefault(key, entry.seq)
-        return taken
+                    new_ids.setdefault(key, entry.seq)
+        return new_ids
 
 
 class LedgerSweeper(Follower):
-    """The worker's follower that removes an erased conversation's ledger."""
+    """Removes an erased conversation's ledger when the worker sweeps that conversation."""
 
     def forget(self, snapshot: Snapshot, cleanup: Cleanup) -> None:
-        store, partition, end = (
-            snapshot.service.store,
-            _partition(snapshot.log),
-            key_of(cleanup.epoch + 1),
-        )
+        store, partition = snapshot.service.store, _partition(snapshot.log)
+        end = key_of(cleanup.epoch + 1)
         if keys := [row.key for row in store.scan(partition, page=1000) if row.key < end]:
             store.delete(partition, keys)
 
 
 class _Ledger:
-    """Each row covers the seqs from its key's on. Whoever writes that key first decides."""
+    """The part of one conversation's ledger that this process has read.
+
+    A row's key is the first seq that it covers. If processes race to write a row, the first wins.
+    """
 
     def __init__(self, partition: str, prefix: str) -> None:
         self.partition, self.prefix, self.through = partition, prefix, 0
-        self.holders: dict[str, list[int]] = defaultdict(list)
+        self.seqs_by_id: dict[str, list[int]] = defaultdict(list)
         self.lock = Lock()
 
     @property
@@ -175,7 +188,7 @@ class _Ledger:
         return self.prefix + key_of(self.through + 1)
 
     def add(self, value: bytes) -> bool:
-        """Take in the next row. Say whether it could be read."""
+        """Apply the next row. Return False if it cannot be read."""
         try:
             with codec.decoding(self.next_key):
                 row = codec.unpack(value)
@@ -185,21 +198,21 @@ class _Ledger:
         if through <= self.through:
             return False
         for key, seq in ids.items():
-            self.holders[key].append(seq)
+            self.seqs_by_id[key].append(seq)
         self.through = through
         return True
 
 
-class _Ledgers:
+class _LedgerCache:
     def __init__(self, service: Service) -> None:
         self._cache: Cache[tuple[str, str], _Ledger] = Cache(
-            _CACHED_IDS, lambda ledger: min(len(ledger.holders) + 10, _CACHED_IDS)
+            _CACHED_IDS, lambda ledger: min(len(ledger.seqs_by_id) + 10, _CACHED_IDS)
         )
 
-    def recall(self, log: str, prefix: str) -> _Ledger:
+    def get(self, log: str, prefix: str) -> _Ledger:
         return self._cache.get((_partition(log), prefix)) or _Ledger(_partition(log), prefix)
 
-    def remember(self, ledger: _Ledger) -> None:
+    def put(self, ledger: _Ledger) -> None:
         self._cache.put((ledger.partition, ledger.prefix), ledger)
 
 

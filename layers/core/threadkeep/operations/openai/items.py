@@ -1,4 +1,4 @@
-"""Stored messages as items that are valid both in an OpenAI listing and as model input."""
+"""Converts stored messages to items that are valid in an OpenAI listing and as model input."""
 
 import re
 from dataclasses import replace
@@ -13,7 +13,7 @@ from threadkeep.log.service import Snapshot
 
 RESPONSES = FORMATS["openai-responses"]
 
-# Input may leave these out, but a listing must have them.
+# Items of these types must have a `status` in a listing, although input may leave it out.
 _WITH_STATUS = (
     "message",
     "function_call",
@@ -29,10 +29,10 @@ _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
 
 def items_of(snapshot: Snapshot, entry: Entry) -> list[Message]:
-    """One item for a Responses message. Another format's may give several, or none."""
+    """Return a message's items: one for a Responses message, and any number for other formats."""
     role, parts, malformed = entry.reading
     if entry.format is not RESPONSES:
-        carried = (_carried(snapshot, entry, part) for part in parts if not part.flaw)
+        carried = (_portable_part(snapshot, entry, part) for part in parts if not part.flaw)
         return RESPONSES.write(role, [part for part in carried if part], None)
     item = entry.sendable[0]
     if malformed or any(part.edited and not part.fixed for part in parts):
@@ -41,7 +41,7 @@ def items_of(snapshot: Snapshot, entry: Entry) -> list[Message]:
 
 
 def completed(item: Message, id: str) -> Message:
-    """A copy with what the SDKs' item types require, and nothing else added."""
+    """Return a copy of the item with the fields that the SDKs' types require added."""
     kind = kind_of(item)
     item = item | {"id": id, "type": kind}
     if kind in _WITH_STATUS and item.get("status") is None:
@@ -65,6 +65,7 @@ def kind_of(item: Message) -> str:
 
 
 def _block(block: Message, role: str) -> Message:
+    """Adjust a content block to the type and the fields that the SDKs require for this role."""
     match block.get("type"):
         case "input_text" | "output_text" if role == "assistant":
             return block | {"type": "output_text", "annotations": block.get("annotations") or []}
@@ -75,8 +76,11 @@ def _block(block: Message, role: str) -> Message:
     return block
 
 
-def _carried(snapshot: Snapshot, entry: Entry, part: Part) -> Part | None:
-    """The part without its provider's block. Thinking and cache markers mean nothing elsewhere."""
+def _portable_part(snapshot: Snapshot, entry: Entry, part: Part) -> Part | None:
+    """Strip a part of its provider's own block, or return None if Responses cannot hold it.
+
+    Thinking and cache markers are dropped, because they mean nothing to another provider.
+    """
     media = tuple(each for each in part.media if RESPONSES.carries(each, part.kind == "result"))
     match part.kind:
         case "call" | "result":
@@ -92,6 +96,7 @@ def _carried(snapshot: Snapshot, entry: Entry, part: Part) -> Part | None:
 
 
 def _call_id(snapshot: Snapshot, entry: Entry, part: Part) -> str:
+    """Return an id that a tool call and its result share, and that OpenAI accepts."""
     if not part.id or entry.format.call_id is None:
         entry, part = _call_of(snapshot, entry, part)
     if not part.id:
@@ -100,7 +105,10 @@ def _call_id(snapshot: Snapshot, entry: Entry, part: Part) -> str:
 
 
 def _call_of(snapshot: Snapshot, entry: Entry, part: Part) -> tuple[Entry, Part]:
-    """The call that a result answers by its tool's name, or else the part itself."""
+    """Find the call that a result answers, in a format that pairs them by the tool's name.
+
+    Return the call's message and the call. Any other part comes back unchanged, with its message.
+    """
     if part.kind == "result":
         step = [entry]
         for earlier in islice(snapshot.entries(1, entry.seq - 1, reverse=True), MAX_STEP):
