@@ -1,4 +1,4 @@
-"""The same operations, sent to a service."""
+"""The backend that sends operations to a threadkeep service over HTTP."""
 
 import os
 import secrets
@@ -24,20 +24,6 @@ _ERRORS = {
     for kind in vars(errors).values()
     if isinstance(kind, type) and issubclass(kind, ThreadkeepError)
 }
-# Besides GET and PUT, sending these twice has the effect and the answer of sending them once.
-_REPEATABLE = {
-    "add_memory",
-    "append",
-    "compact",
-    "delete_conversation",
-    "delete_user",
-    "preview_context",
-    "redrive",
-    "restore_conversation",
-    "search",
-    "unpin",
-    "update_conversation",
-}
 _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 _ATTEMPTS = 6
 _LONGEST_WAIT_SECONDS = 10
@@ -45,13 +31,18 @@ _WATCHED_CONVERSATIONS = 1_000
 _DRAIN_SECONDS = 600
 
 
-class _TurnedAway(Unavailable):
+class _NotStarted(Unavailable):
     """The service never began the request, so any request may be sent again."""
 
     wait: float | None = None
 
 
 class Remote:
+    """Runs operations on a service, and raises the same errors as an embedded store would.
+
+    A failed call is retried only if the service never began it, or the operation is `retry_safe`.
+    """
+
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
         if not api_key:
             raise ConfigurationError("a service needs a key: set THREADKEEP_API_KEY or api_key")
@@ -68,7 +59,7 @@ class Remote:
 
     @property
     def _http(self) -> httpx2.Client:
-        """One for each process: a forked child must not read its parent's answers."""
+        """Return this process's HTTP client. A forked child must not share its parent's sockets."""
         with self._lock:
             if (pid := os.getpid()) not in self._clients:
                 self._clients[pid] = httpx2.Client(
@@ -86,32 +77,34 @@ class Remote:
         if "idempotency_key" in operation.request.model_fields:
             fields = {"idempotency_key": secrets.token_urlsafe(16), **fields}
         request = self._request(operation, _sendable(operation.parse(fields)))
-        repeatable = operation.method in ("GET", "PUT") or operation.name in _REPEATABLE
 
         def retry(error: BaseException) -> bool | float:
-            if isinstance(error, _TurnedAway):
+            if isinstance(error, _NotStarted):
                 return error.wait or True
-            return repeatable and isinstance(error, Unavailable)
+            return operation.retry_safe and isinstance(error, Unavailable)
 
         for attempt in stamina.retry_context(
             retry, _ATTEMPTS, None, wait_jitter=0.2, name=f"threadkeep.{operation.name}"
         ):
             with attempt:
                 body = self._send(request)
-        if operation.method != "GET" and operation.name not in ("preview_context", "search"):
-            self._watch(body["id"] if operation.name == "fork" else fields.get("conversation_id"))
-        # A later release of the service may have added fields.
+        if operation.creates_conversation:
+            self._watch(body["id"])
+        elif not operation.read_only:
+            self._watch(fields.get("conversation_id"))
+        # A newer service may reply with fields that this client does not know.
         return operation.reply.model_validate(body, extra="ignore")
 
     def drain(self) -> None:
-        """Wait until none of the conversations last written to has work pending."""
+        """Wait until the conversations that were most recently written have no work pending."""
         deadline = time.monotonic() + _DRAIN_SECONDS
         for conversation_id in self._written.keys():  # noqa: SIM118
             pause = 0.01
             while self._is_busy(conversation_id):
                 if time.monotonic() > deadline:
                     raise Unavailable(f"work is still pending after {_DRAIN_SECONDS} seconds")
-                time.sleep(pause := min(2 * pause, 1))
+                pause = min(2 * pause, 1)
+                time.sleep(pause)
             self._written.pop(conversation_id)
 
     def close(self) -> None:
@@ -119,6 +112,7 @@ class Remote:
             client.close()
 
     def _watch(self, conversation_id: str | None) -> None:
+        """Remember a conversation that was written to, so that `drain` waits for it."""
         if conversation_id is not None:
             self._written.put(conversation_id, None)
 
@@ -144,7 +138,7 @@ class Remote:
         try:
             response = self._http.send(request)
         except httpx2.RequestError as error:
-            kind = _TurnedAway if isinstance(error, _NEVER_SENT) else Unavailable
+            kind = _NotStarted if isinstance(error, _NEVER_SENT) else Unavailable
             raise kind(f"no answer from {request.url.netloc.decode()}: {error}") from error
         if response.is_success:
             with suppress(ValueError):
@@ -153,7 +147,10 @@ class Remote:
 
 
 def _sendable(value: Any) -> Any:
-    """The fields that were given. Messages pass untouched, as pydantic would change some JSON."""
+    """Convert a request to JSON values, with only the fields that the caller set.
+
+    Messages are passed on untouched, because pydantic's own serialiser would change some JSON.
+    """
     if isinstance(value, BaseModel):
         return {name: _sendable(getattr(value, name)) for name in value.model_fields_set}
     if isinstance(value, list):
@@ -162,12 +159,13 @@ def _sendable(value: Any) -> Any:
 
 
 def _header(key: str) -> str:
-    """A key that no header can carry goes as its fingerprint."""
-    carried = key.isascii() and key.isprintable() and key == key.strip()
-    return key if carried else names.fingerprint(jsonvalue.encode(key))
+    """Return the key as it is, or its fingerprint if an HTTP header cannot carry it."""
+    fits_header = key.isascii() and key.isprintable() and key == key.strip()
+    return key if fits_header else names.fingerprint(jsonvalue.encode(key))
 
 
 def _error_of(response: httpx2.Response) -> ThreadkeepError:
+    """Turn a failed response into the threadkeep error that it stands for."""
     with suppress(ValueError, LookupError, TypeError):
         error = jsonvalue.decode(response.content)["error"]
         return _ERRORS[error["code"]](error["message"], error["param"])
@@ -175,7 +173,7 @@ def _error_of(response: httpx2.Response) -> ThreadkeepError:
     status = response.status_code
     said = f"{response.url.netloc.decode()} answered {status} {response.reason_phrase}"
     if status == 429:
-        throttled, wait = _TurnedAway(said), response.headers.get("retry-after", "")
+        throttled, wait = _NotStarted(said), response.headers.get("retry-after", "")
         throttled.wait = min(float(wait), _LONGEST_WAIT_SECONDS) if wait.isdecimal() else None
         return throttled
     if status >= 500 or status == 408:

@@ -1,6 +1,6 @@
-"""A conversation as a whole: its status and settings, the list, and erasing it."""
+"""Operations on whole conversations: get the status, update, compact, erase and list."""
 
-import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal
@@ -29,22 +29,27 @@ from threadkeep.operations.operation import (
     operation,
     time_of,
 )
+from threadkeep.operations.paging import fill_page
 
 
 class Compaction(Reply):
+    """The state of a conversation's background work."""
+
     state: Literal["idle", "pending", "failing"]
     pending: list[Literal["compact", "summarise", "erase"]]
     summarised_through: int = Field(description="The last seq that a model has summarised.")
-    rolled_up_through: int = Field(description="The last seq that `summary` stands in for.")
+    rolled_up_through: int = Field(description="The last seq that `summary` covers.")
     failures: int = Field(description="Model calls that have failed in a row.")
     last_error: str | None
     retry_at: Time | None
-    model_tokens: int = Field(description="Spent on its summaries and on extracting memories.")
+    model_tokens: int = Field(
+        description="The tokens spent on summaries and on extracting memories."
+    )
     extraction_error: str | None = Field(description="Why extracting memories last failed.")
 
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Compaction":
-        head, model = snapshot.head, snapshot.head.summary_status
+        head, summary_status = snapshot.head, snapshot.head.summary_status
         work: list[Literal["compact", "summarise", "erase"]] = []
         # A missing blob means that the worker has compacted since this snapshot was read.
         with suppress(MissingBlob):
@@ -62,15 +67,16 @@ class Compaction(Reply):
             pending=work,
             summarised_through=head.summary.through,
             rolled_up_through=head.summary.cut,
-            failures=model.failures,
-            last_error=model.last_error,
+            failures=summary_status.failures,
+            last_error=summary_status.last_error,
             retry_at=time_of(retry_at) if retry_at else None,
-            model_tokens=model.tokens + extraction_tokens,
+            model_tokens=summary_status.tokens + extraction_tokens,
             extraction_error=extraction_error,
         )
 
 
 def _extraction(snapshot: Snapshot) -> tuple[int, str | None]:
+    """Return the tokens spent on extracting memories, and the last error in doing so."""
     if snapshot.head.user_id is None or not snapshot.service.settings.model:
         return 0, None
     with no_fork():
@@ -81,13 +87,15 @@ def _extraction(snapshot: Snapshot) -> tuple[int, str | None]:
 
 
 class Status(Reply):
+    """A conversation's settings, size, summary and background work."""
+
     id: str
     object: Literal["conversation"] = "conversation"
     created_at: int = Field(description="Epoch seconds, as the OpenAI protocol has it.")
     last_append_at: Time
     expires_at: Time | None
     metadata: dict[Any, Any]
-    policy: Policy = Field(description="In effect: the conversation's own over the defaults.")
+    policy: Policy = Field(description="The conversation's own fields, with defaults for the rest.")
     user_id: str | None
     format: str
     message_count: int
@@ -131,7 +139,7 @@ class Erase(About):
 
 class Listing(Request):
     user_id: Id | None = None
-    after: Id | None = Field(None, description="The last id of the page before.")
+    after: Id | None = Field(None, description="The last id of the previous page.")
     limit: int = Field(100, ge=1, le=limits.PAGE_ITEMS)
 
 
@@ -157,7 +165,7 @@ def get_conversation(service: Service, caller: Principal, request: About) -> Sta
     )
 
 
-@operation("POST", "/v1/conversations/{conversation_id}")
+@operation("POST", "/v1/conversations/{conversation_id}", retry_safe=True)
 def update_conversation(service: Service, caller: Principal, request: Update) -> Status:
     """Change a conversation's metadata or policy."""
     policy = inputs.policy_fields(service, request.policy)
@@ -177,9 +185,9 @@ def update_conversation(service: Service, caller: Principal, request: Update) ->
     return Status.of(service.write(caller, request.conversation_id, decide))
 
 
-@operation("POST", "/v1/conversations/{conversation_id}/compact")
+@operation("POST", "/v1/conversations/{conversation_id}/compact", retry_safe=True)
 def compact(service: Service, caller: Principal, request: About) -> Status:
-    """Have all but the current turn summarised and archived now, in the background."""
+    """Summarise and archive everything but the current turn. The work runs in the background."""
 
     def decide(snapshot: Snapshot) -> LogChange:
         return snapshot.checkpoint(replace(snapshot.required().head, compact_now=True), wake=True)
@@ -187,9 +195,9 @@ def compact(service: Service, caller: Principal, request: About) -> Status:
     return Status.of(service.write(caller, request.conversation_id, decide))
 
 
-@operation("DELETE", "/v1/conversations/{conversation_id}")
+@operation("DELETE", "/v1/conversations/{conversation_id}", retry_safe=True)
 def delete_conversation(service: Service, caller: Principal, request: Erase) -> Deleted:
-    """Erase a conversation. It is hidden at once and swept in the background."""
+    """Erase a conversation. It is hidden at once, and its data is removed in the background."""
     receipt = receipts.fingerprints(request.idempotency_key, ["erase", caller.named_user])
     erasing.erase_conversation(service, caller, request.conversation_id, receipt)
     return Deleted(id=request.conversation_id, object="conversation.deleted")
@@ -198,36 +206,42 @@ def delete_conversation(service: Service, caller: Principal, request: Erase) -> 
 @operation("GET", "/v1/conversations")
 def list_conversations(service: Service, caller: Principal, request: Listing) -> ConversationPage:
     """List the tenant's or one user's conversations, in a stable order."""
-    user_id, deadline = caller.named_user, time.monotonic() + limits.PAGE_SECONDS
-    page, size = ConversationPage(data=[], has_more=False), 0
+    user_id = caller.named_user
     damaged: list[str] = []
-    for listed in service.directory.scan(caller.tenant, user_id, request.after, request.limit + 1):
-        try:
-            status = _status_of(service, caller.tenant, user_id, listed)
-        except DamagedData as error:
-            telemetry.logger.warning("a conversation is left out of a list: %s", error)
-            damaged.append(listed.id)
-            continue
-        if status:
-            size += len(jsonvalue.encode(status.model_dump()))
-            full = len(page.data) == request.limit or size > limits.PAGE_BYTES
-            if page.data and (full or time.monotonic() > deadline):
-                page.has_more = True
-                return page
-            page.data.append(status)
-            page.damaged = damaged.copy()  # Those after a page's last status are the next page's.
-    page.damaged = damaged
-    return page
+
+    def statuses() -> Iterator[tuple[Status, int]]:
+        """Yield each readable conversation, with the number of damaged ones found before it."""
+        for row in service.directory.scan(caller.tenant, user_id, request.after, request.limit + 1):
+            try:
+                status = _status_of(service, caller.tenant, user_id, row)
+            except DamagedData as error:
+                telemetry.logger.warning("a conversation is left out of a list: %s", error)
+                damaged.append(row.id)
+                continue
+            if status:
+                yield status, len(damaged)
+
+    page = fill_page(
+        statuses(),
+        request.limit,
+        lambda found: len(jsonvalue.encode(found[0].model_dump())),
+        seconds=limits.PAGE_SECONDS,
+    )
+    if page.has_more:
+        # The next page reports the damaged conversations that follow this page's last one.
+        _, damaged_in_page = page.items[-1]
+        damaged = damaged[:damaged_in_page]
+    data = [status for status, _ in page.items]
+    return ConversationPage(data=data, has_more=page.has_more, damaged=damaged)
 
 
 def _status_of(
-    service: Service, tenant: str, user_id: str | None, listed: DirectoryRow
+    service: Service, tenant: str, user_id: str | None, row: DirectoryRow
 ) -> Status | None:
-    def status(snapshot: Snapshot) -> Status | None:
-        return (
-            Status.of(snapshot)
-            if snapshot.exists and listed.names(snapshot.head, user_id)
-            else None
-        )
+    """Return the status of a listed conversation, or None if its directory row is out of date."""
 
-    return service.read(Principal(tenant), listed.id, status)
+    def status(snapshot: Snapshot) -> Status | None:
+        is_current = snapshot.exists and row.names(snapshot.head, user_id)
+        return Status.of(snapshot) if is_current else None
+
+    return service.read(Principal(tenant), row.id, status)

@@ -1,4 +1,4 @@
-"""Finding background work whose wake-up was lost."""
+"""The redrive operation, which restarts background work whose wake-up was lost."""
 
 import time
 from contextlib import suppress
@@ -16,11 +16,11 @@ from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.operations.operation import Id, Request, operation
 
-_MARKS = 10_000
+_MAX_DUE_WAKE_UPS = 10_000
 
 
 class Redrive(Request):
-    after: Id | None = Field(None, description="The `next_after` of the call before.")
+    after: Id | None = Field(None, description="The `next_after` of the previous call.")
     limit: int = Field(200, ge=1, le=limits.PAGE_ITEMS)
 
 
@@ -31,26 +31,27 @@ class Redriven(Reply):
     next_after: str | None
 
 
-@operation("POST", "/v1/redrive")
+@operation("POST", "/v1/redrive", retry_safe=True)
 def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
-    """Queue all of the tenant's background work that is overdue, a page of conversations a call.
+    """Queue the tenant's overdue background work. Each call checks one page of conversations.
 
-    It goes by what is stored, so it works however long ago a wake-up was lost.
+    It decides from what is stored, so it works however long ago a wake-up was lost.
     """
     if caller.user is not None:
         raise Forbidden("redrive needs a tenant's key, not a user's")
     deadline = time.monotonic() + limits.PAGE_SECONDS
-    requeued = set() if request.after else _requeue_marks(service, caller.tenant, deadline)
+    requeued = set() if request.after else _requeue_due_wake_ups(service, caller.tenant, deadline)
     checked, last = 0, None
     rows = service.directory.scan(caller.tenant, after=request.after)
-    for listed in islice(rows, request.limit):
-        log = names.log_name(caller.tenant, listed.id)
-        with suppress(DamagedData):  # Its own status names the damage. The others go on.
+    for row in islice(rows, request.limit):
+        log = names.log_name(caller.tenant, row.id)
+        # A damaged conversation must not stop the others. Reading its status reports the damage.
+        with suppress(DamagedData):
             service.commit(log, _retry_now)
             if log not in requeued and service.using(log, pending.needs_worker):
                 service.wake_worker(log)
                 requeued.add(log)
-        checked, last = checked + 1, listed.id
+        checked, last = checked + 1, row.id
         if time.monotonic() > deadline:
             break
     more = next(rows, None) is not None
@@ -59,10 +60,13 @@ def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
     )
 
 
-def _requeue_marks(service: Service, tenant: str, deadline: float) -> set[str]:
-    """Marks also lead to erased conversations and to users, which the directory does not list."""
+def _requeue_due_wake_ups(service: Service, tenant: str, deadline: float) -> set[str]:
+    """Wake the worker again for the tenant's stored wake-ups that are due. Return their subjects.
+
+    This also reaches erased conversations and users, which the directory does not list.
+    """
     subjects: set[str] = set()
-    for wake in service.store.due(service.clock(), _MARKS):
+    for wake in service.store.due(service.clock(), _MAX_DUE_WAKE_UPS):
         subject = names.subject_of(wake.partition)
         if names.tenant_of(subject) == names.slug(tenant) and time.monotonic() < deadline:
             if subject not in subjects:
@@ -73,7 +77,7 @@ def _requeue_marks(service: Service, tenant: str, deadline: float) -> set[str]:
 
 
 def _retry_now(snapshot: Snapshot) -> LogChange | None:
-    """End a failing model's pause, also where retries had been given up."""
+    """Let a failed summary be retried at once, even if the worker had given up on it."""
     status = snapshot.head.summary_status
     if not (snapshot.exists and status.failures and status.retry_at != 0):
         return None
