@@ -3,7 +3,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint lint-types lock
 
 demo: .venv/runtime.installed
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,11 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	for handler in functions/*/app.py; do $(BIN)/mypy $$handler || exit 1; done
+	$(MAKE) lint-types
+
+# Checks the examples and the manual's Python as a user's code. ARGS=docs/library.md checks one page.
+lint-types: .venv/dev.installed
+	$(BIN)/python -m tests.user_types.check $(ARGS)
 
 # Keeps the pins that still fit pyproject.toml. Add ARGS=--upgrade to move them.
 lock: $(UV)

@@ -2,8 +2,7 @@
 
 import threading
 
-from threadkeep import Memory
-from threadkeep.core.ports import Row, Wake
+from threadkeep import Memory, Row, Wake
 
 
 class DictStore:
@@ -41,7 +40,7 @@ class DictStore:
 
     def due(self, now, limit):
         with self.lock:
-            wakes = [Wake(*place, at) for place, (_, at) in self.rows.items() if at is not None]
+            wakes = [Wake(p, key, at) for (p, key), (_, at) in self.rows.items() if at is not None]
         return sorted((w for w in wakes if w.at <= round(now, 3)), key=lambda w: w.at)[:limit]
 
     def settle(self, wake):

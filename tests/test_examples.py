@@ -8,18 +8,16 @@ import re
 import runpy
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
 
 from tests.support.api import KEY, serving
+from tests.support.manual import PAGES, ROOT, script_of
 from tests.support.model import completion
 from threadkeep import Storage
 from threadkeep.testing import ArchiveContract, StoreContract
 
-ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 TOOL_CALLS = 7
 PRINTS = {
     "agent_pool.py": r"replies by: \['planner', 'writer', 'critic'\]\nthe critic: \['[^']+'\]",
@@ -67,15 +65,6 @@ def sandbox(model, tmp_path, monkeypatch):
 def run_example(name, capsys):
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
     return capsys.readouterr().out
-
-
-def script_of(page):
-    """Blank lines stand in for the prose, so that a traceback gives the page's line numbers."""
-    text, script = page.read_text("utf-8"), ""
-    for block in re.finditer(r"^ *```python\n(.*?)^ *```$", text, re.M | re.S):
-        script += "\n" * (text.count("\n", 0, block.start(1)) - script.count("\n"))
-        script += textwrap.dedent(block[1])
-    return script
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,8 @@ from threadkeep.core.errors import (
 
 __version__ = "0.1.0"
 __all__ = [
+    "DAMAGED",
+    "MAX_VALUE_BYTES",
     "Appended",
     "Archive",
     "AsyncConversation",
@@ -37,10 +39,12 @@ __all__ = [
     "Forbidden",
     "Hit",
     "InvalidRequest",
+    "ListableStore",
     "Memory",
     "NewerData",
     "NotFound",
     "Policy",
+    "Row",
     "Status",
     "Storage",
     "Store",
@@ -53,6 +57,7 @@ __all__ = [
     "Turn",
     "Unauthorized",
     "Unavailable",
+    "Wake",
     "WindowPolicy",
     "for_boto3",
 ]
@@ -65,7 +70,15 @@ if TYPE_CHECKING:
     from threadkeep.core.compactor import Compactor, SummaryRequest
     from threadkeep.core.context import Candidate, Context, TokenCounter, WindowPolicy
     from threadkeep.core.policy import Policy
-    from threadkeep.core.ports import Archive, Store
+    from threadkeep.core.ports import (
+        DAMAGED,
+        MAX_VALUE_BYTES,
+        Archive,
+        ListableStore,
+        Row,
+        Store,
+        Wake,
+    )
     from threadkeep.formats.objects import for_boto3
     from threadkeep.log.eviction import Eviction
     from threadkeep.operations.conversations import Status
@@ -84,7 +97,15 @@ else:
         "operations.memories": ("StoredMemory",),
         "core.context": ("Candidate", "Context", "TokenCounter", "WindowPolicy"),
         "core.policy": ("Policy",),
-        "core.ports": ("Archive", "Store"),
+        "core.ports": (
+            "DAMAGED",
+            "MAX_VALUE_BYTES",
+            "Archive",
+            "ListableStore",
+            "Row",
+            "Store",
+            "Wake",
+        ),
         "core.compactor": ("Compactor", "SummaryRequest"),
         "client.aio": ("AsyncConversation", "AsyncMemory", "AsyncTurn"),
         "client.conversation": ("Conversation",),

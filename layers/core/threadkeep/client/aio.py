@@ -11,13 +11,27 @@ from contextvars import copy_context
 from functools import cache, partial, wraps
 from itertools import islice
 from types import TracebackType
-from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+from typing import (
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypeVar,
+    Unpack,
+    cast,
+    overload,
+)
 
-from threadkeep.client.conversation import Conversation
+from threadkeep.client.conversation import AppendedWithContext, Conversation
 from threadkeep.client.memory import Memory
+from threadkeep.client.options import AppendOptions
 from threadkeep.client.turn import Turn
 from threadkeep.core.policy import Policy
 from threadkeep.formats.objects import Messages
+from threadkeep.operations.turns import Appended
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -131,12 +145,26 @@ class AsyncTurn(_Twin[Turn]):
         return _Reload(self.sync)
 
 
+class _AsyncAppend(Protocol):
+    """The overloads of `Conversation.append`, which a wrapper function cannot pass on."""
+
+    @overload
+    async def __call__(
+        self, messages: Messages, *, context: Literal[True], **options: Unpack[AppendOptions]
+    ) -> AppendedWithContext: ...
+
+    @overload
+    async def __call__(
+        self, messages: Messages, *, context: bool = False, **options: Unpack[AppendOptions]
+    ) -> Appended: ...
+
+
 class AsyncConversation(_Twin[Conversation]):
     id: str | None = _attribute("id")
     user_id: str | None = _attribute("user_id")
     default_policy: Policy | None = _attribute("default_policy")
     turn = _wrapped(Conversation.turn, AsyncTurn.of)
-    append = _awaited(Conversation.append)
+    append = cast(_AsyncAppend, _awaited(Conversation.append))
     context = _awaited(Conversation.context)
     messages = _iterated(Conversation.messages)
     message = _awaited(Conversation.message)

@@ -3,10 +3,17 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
 from threadkeep.client.backend import given
-from threadkeep.client.options import ContextOptions, Filter, PolicyLike, TurnOptions, layered
+from threadkeep.client.options import (
+    AppendOptions,
+    ContextOptions,
+    Filter,
+    PolicyLike,
+    TurnOptions,
+    layered,
+)
 from threadkeep.client.past import Load, Past, Saver
 from threadkeep.client.turn import Turn
 from threadkeep.core import limits
@@ -25,6 +32,12 @@ if TYPE_CHECKING:
     from threadkeep.client.memory import Memory
 
 _VIEW_FIELDS = frozenset(ContextPolicy.model_fields)
+
+
+class AppendedWithContext(Appended):
+    """Tells type checkers that `append(context=True)` returns a context. It is never created."""
+
+    context: Context
 
 
 class Conversation:
@@ -51,7 +64,7 @@ class Conversation:
         """The defaults of the Memory, which fill what the conversation has not set."""
         return self._memory.policy
 
-    def turn(self, input: str | Messages = None, **options: Unpack[TurnOptions]) -> Turn:
+    def turn(self, input: str | Messages | None = None, **options: Unpack[TurnOptions]) -> Turn:
         """Begin a turn with the user's request: text, a message or a list of messages."""
         asked: dict[str, Any] = {**options, "system": as_json(options.get("system"), "system")}
         format, agent = asked.pop("format", None), asked.pop("agent", None) or self.agent
@@ -73,6 +86,16 @@ class Conversation:
             messages = [] if earlier is None else as_messages(earlier, "history")
             past = Past(self._unstored(messages, layered(self.policy, view), asked["system"]))
         return Turn(past, input, format or self.format)
+
+    @overload
+    def append(
+        self, messages: Messages, *, context: Literal[True], **options: Unpack[AppendOptions]
+    ) -> AppendedWithContext: ...
+
+    @overload
+    def append(
+        self, messages: Messages, *, context: bool = False, **options: Unpack[AppendOptions]
+    ) -> Appended: ...
 
     def append(
         self,

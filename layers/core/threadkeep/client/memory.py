@@ -128,7 +128,7 @@ class Memory:
 
     def turn(
         self,
-        input: str | Messages = None,
+        input: str | Messages | None = None,
         *,
         conversation_id: str | None = None,
         user_id: str | None = None,

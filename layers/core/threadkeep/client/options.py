@@ -1,6 +1,7 @@
 """Keyword arguments that several methods share."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any, Literal, TypedDict
 
 from pydantic import ValidationError
@@ -40,10 +41,26 @@ class ContextOptions(ViewOptions, total=False):
 
 class TurnOptions(ContextOptions, total=False):
     agent: str | None
-    history: Messages
+    history: Messages | None
     """Use these messages as the past. Nothing is loaded or saved."""
     memory: bool
     """False: nothing is loaded or saved."""
+
+
+class AppendOptions(TypedDict, total=False):
+    """The keyword arguments of `Conversation.append` other than `context`, for its overloads."""
+
+    format: FormatName | None
+    agent: str | None
+    system: Any
+    policy: PolicyLike | None
+    created_at: datetime | str | None
+    expected_seq: int | None
+    idempotency_key: str | None
+    erasure_token: str | None
+    recall: str | None
+    profile: bool | None
+    begin_turn: bool | None
 
 
 class Filter(TypedDict, total=False):

@@ -55,7 +55,7 @@ class Saver:
 
     def _append(self, messages: list[Message], **options: Any) -> int:
         options |= {"agent": self._agent, "erasure_token": self.erasure_token}
-        return self._chat.append(messages, **options).last_seq
+        return self._chat.append(messages, context=False, **options).last_seq
 
     def _save_unless_stored(self, messages: list[Message], format: Any) -> int:
         while True:

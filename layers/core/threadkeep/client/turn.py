@@ -22,7 +22,7 @@ _UNSAVED_BYTES = limits.REQUEST_BYTES - 32 * limits.KB
 class Turn:
     """Use it in a `with` block. Whatever ends the block early, nothing more is saved."""
 
-    def __init__(self, past: Past, input: str | Messages, format: str | None) -> None:
+    def __init__(self, past: Past, input: str | Messages | None, format: str | None) -> None:
         self._past, self._format = past, format
         self._unsaved: list[Message] = []
         self._size = 0

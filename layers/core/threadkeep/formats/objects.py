@@ -1,7 +1,7 @@
 """The providers' SDK objects, as the JSON that each provider accepts back."""
 
 from base64 import b64encode, urlsafe_b64decode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -11,7 +11,8 @@ from threadkeep.core.entry import Message
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.formats.shapes import blocks_of, loose
 
-Messages = Any
+MessageLike = Mapping[str, Any] | BaseModel
+Messages = MessageLike | Sequence[MessageLike]
 """A message or a list of them, each a dict or an SDK's object; or an SDK's whole response."""
 
 # What the SDKs' parsing and streaming helpers add, and their APIs refuse.
@@ -28,7 +29,7 @@ _MEDIA = ("image", "document", "video", "audio")
 
 def as_messages(value: Messages, param: str) -> list[Message]:
     """Return copies, so that the caller may go on changing its own."""
-    items = value if isinstance(value, list | tuple) else [value]
+    items: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
     return [as_json(message, param) for item in items for message in _unwrapped(item)]
 
 
