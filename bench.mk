@@ -1,4 +1,5 @@
 # The benchmarks. Included by the Makefile. `make bench ARGS="sqlite load"` runs only those parts.
+# The part `recall` needs LoCoMo: `make bench ARGS="recall --data FOLDER"`.
 BENCH := .venv-bench
 DYNALITE := 4.0.0
 

@@ -1,51 +1,71 @@
-"""Runs each part in a process of its own, so that none pays for what another has imported."""
+"""Runs each benchmark in a process of its own, so that none pays for another's imports."""
 
 import benchmarks.offline  # noqa: F401  # isort: skip
 
+import argparse
 import os
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib import import_module
 
+from benchmarks.locomo import WHERE_TO_GET
 from benchmarks.servers import guarded
 
-_TOGETHER = ("charges", "erasure", "recall")
-"""These count rather than race, so they share the machine."""
+_CONCURRENT = ("charges", "erasure", "recall")
+"""These mainly count things and compare no times, so they can share the machine."""
 _PARTS = (
-    *_TOGETHER,
+    *_CONCURRENT,
     *("bill", "dynamodb", "sqlite", "growth", "summaries", "startup"),
     *("features", "adapters", "load", "search"),
 )
 _SCRIPTS = ("erasure", "recall", "search")
-"""These need the project's own environment, and only print."""
-_INHERITED = ("THREADKEEP_", "AWS_ENDPOINT", "AWS_PROFILE", "AWS_SESSION", "OPENAI_BASE")
+"""These run in the project's own environment. They print results and do not update the docs."""
+_UNSET_PREFIXES = ("THREADKEEP_", "AWS_ENDPOINT", "AWS_PROFILE", "AWS_SESSION", "OPENAI_BASE")
 
 
-def _succeeds(part: str) -> bool:
-    began, ours = time.monotonic(), [sys.executable, "-m", "benchmarks", part]
-    command = guarded(f"benchmarks.{part}") if part in _SCRIPTS else ours
+def _run_in_process(part: str, data: str | None) -> bool:
+    """Run one part in a new process, print its output, and return whether it succeeded."""
+    command = [sys.executable, "-m", "benchmarks", part]
+    if part in _SCRIPTS:
+        command = guarded(f"benchmarks.{part}")
+    if part == "recall":
+        if data is None:
+            print(f"## recall skipped: it needs --data FOLDER. {WHERE_TO_GET}\n", flush=True)
+            return True
+        command.append(data)
+    began = time.monotonic()
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     outcome = "FAILED after" if done.returncode else "took"
     print(f"## {part} {outcome} {time.monotonic() - began:.0f} s\n{done.stdout}", flush=True)
     return done.returncode == 0
 
 
-def main(asked: list[str]) -> None:
-    if unknown := set(asked) - set(_PARTS):
-        sys.exit(f"There is no part {unknown.pop()}. Choose from {', '.join(_PARTS)}.")
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=WHERE_TO_GET)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(_PARTS)}; by default, all")
+    parser.add_argument("--data", metavar="FOLDER", help="the folder that holds locomo10.json")
+    arguments = parser.parse_intermixed_args()
+    if unknown := set(arguments.parts) - set(_PARTS):
+        parser.error(f"There is no part {unknown.pop()}. Choose from {', '.join(_PARTS)}.")
+    if "recall" in arguments.parts and arguments.data is None:
+        parser.error(f"recall needs --data FOLDER. {WHERE_TO_GET}")
+    parts = arguments.parts or _PARTS
+
     for name in list(os.environ):
-        if name.upper().endswith("_PROXY") or name.startswith(_INHERITED):
+        if name.upper().endswith("_PROXY") or name.startswith(_UNSET_PREFIXES):
             del os.environ[name]
-    if len(asked) == 1 and asked[0] not in _SCRIPTS:
-        import_module(f"benchmarks.{asked[0]}").run()
+    if len(parts) == 1 and parts[0] not in _SCRIPTS:
+        import_module(f"benchmarks.{parts[0]}").run()
         return
-    with ThreadPoolExecutor(len(_TOGETHER)) as pool:
-        results = [*pool.map(_succeeds, [part for part in asked if part in _TOGETHER])]
-    results += [_succeeds(part) for part in asked if part not in _TOGETHER]
-    sys.exit(not all(results))
+    run = partial(_run_in_process, data=arguments.data)
+    with ThreadPoolExecutor(len(_CONCURRENT)) as pool:
+        results = list(pool.map(run, [part for part in parts if part in _CONCURRENT]))
+    results += [run(part) for part in parts if part not in _CONCURRENT]
+    sys.exit(0 if all(results) else 1)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*_PARTS])
+    main()

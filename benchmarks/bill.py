@@ -8,9 +8,9 @@ from typing import Any
 import boto3
 
 from benchmarks import report, servers
-from benchmarks.charges import Charge, metered
+from benchmarks.aws_meter import item_size, metered
+from benchmarks.charges import Charge
 from benchmarks.deployment import HOUR, Deployment, Use
-from tests.support.shared import judge
 from tests.support.template import resources
 from threadkeep.aws.observing import observed
 from threadkeep.core.limits import IDLE_SECONDS
@@ -25,7 +25,22 @@ _CORES = 1024 / 1769
 _WAIT_SECONDS = {"dynamodb": 0.005, "s3": 0.030}
 _DISPATCH_GB_SECONDS, _AUTHORIZE_GB_SECONDS = 0.25 * 0.030, 0.010
 _LAMBDA_LOG_BYTES, _ACCESS_LOG_BYTES = 350, 170
-_IDLE_POLLS, _METRICS = 5 * 3 * _MINUTES, 5
+_METRICS = 5
+_POLLS_A_MINUTE = 3  # A long poll of an empty queue lasts 20 seconds.
+
+
+def _idle_polls() -> int:
+    """Count the requests that Lambda sends in a month to the stack's queues while they are empty.
+
+    Lambda keeps five pollers on a queue whose mapping sets MaximumConcurrency, and otherwise two.
+    The stack has both of its queues and mappings whether or not it has a model.
+    """
+    pollers = 0
+    for mapping in resources("AWS::Lambda::EventSourceMapping").values():
+        source, _ = mapping["EventSourceArn"]["Fn::GetAtt"]
+        if source in resources("AWS::SQS::Queue"):
+            pollers += 5 if "MaximumConcurrency" in mapping.get("ScalingConfig", {}) else 2
+    return pollers * _POLLS_A_MINUTE * _MINUTES
 
 
 def _life(table: str, length: int) -> tuple[Deployment, int]:
@@ -35,7 +50,7 @@ def _life(table: str, length: int) -> tuple[Deployment, int]:
     deployment.wait(HOUR)
     client: Any = boto3.client("dynamodb")
     client.unmetered = True
-    resting = sum(map(judge("aws_meter").item_size, client.scan(TableName=table)["Items"]))
+    resting = sum(map(item_size, client.scan(TableName=table)["Items"]))
     deployment.wait(IDLE_SECONDS)
     return deployment, resting
 
@@ -82,7 +97,7 @@ def _month(turns: float, charge: Charge, each: dict[str, float]) -> dict[str, fl
         "DynamoDB and S3 requests": turns * charge.dollars / 1e6,
         "Gateway": requests * 1.00 / 1e6,
         "Lambda": calls * 0.20 / 1e6 + gb_seconds * 0.0000166667,
-        "Queue": (3 * jobs + _IDLE_POLLS) * 0.40 / 1e6,
+        "Queue": (3 * jobs + _idle_polls()) * 0.40 / 1e6,
         "Logs": logged / _GB * (0.50 + 0.03),
         "Alarms and metrics": len(resources("AWS::CloudWatch::Alarm")) * 0.10 + _METRICS * 0.30,
         "Table storage": used["table_bytes"] / _GB * 0.25,

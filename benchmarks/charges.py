@@ -1,12 +1,12 @@
 """What DynamoDB and S3 charge for a turn at the default policy, with all its later work."""
 
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from benchmarks import report, servers
+from benchmarks.aws_meter import Usage, metered
 from benchmarks.deployment import HOUR, Deployment, Use
 from benchmarks.workload import CYCLE
-from tests.support.shared import judge
 from threadkeep.core import limits
 
 CYCLES = 8
@@ -39,13 +39,9 @@ class Charge(NamedTuple):
     trips: float
 
     @classmethod
-    def of(cls, usage: Any, turns: int) -> "Charge":
+    def of(cls, usage: Usage, turns: int) -> "Charge":
         totals = (1e6 * usage.dollars, usage.wru, usage.rru, usage.s3_puts, usage.round_trips)
         return cls(*(total / turns for total in totals))
-
-
-def metered() -> Any:
-    return judge("aws_meter").metered()
 
 
 def _session(deployment: Deployment) -> Charge:

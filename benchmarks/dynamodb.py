@@ -3,7 +3,8 @@
 from botocore.exceptions import ClientError
 
 from benchmarks import chart, report, servers
-from benchmarks.charges import CYCLES, Charge, metered
+from benchmarks.aws_meter import metered
+from benchmarks.charges import CYCLES, Charge
 from benchmarks.deployment import HOUR, Deployment, Use
 from benchmarks.peers import FLOOR, PEERS
 from benchmarks.workload import (

@@ -17,8 +17,8 @@ from statistics import median
 from typing import Any
 
 from benchmarks import servers
+from benchmarks.aws_meter import metered
 from tests.support.api import Api, Clock
-from tests.support.shared import judge
 from threadkeep.stores import open_storage
 
 SIZES, SPREADS = (1_000, 10_000, 100_000), (1, 1_000)
@@ -86,7 +86,7 @@ def _timed(url: str, clock: Clock, searches: int = _SEARCHES) -> tuple[float, fl
 
 
 def _billed(url: str, clock: Clock) -> str:
-    metered, cells = judge("aws_meter").metered, []
+    cells = []
     with closing(open_storage(url)) as storage:
         search = _searcher(Api(storage, clock))
         for count in (1, 20):

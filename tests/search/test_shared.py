@@ -4,18 +4,18 @@ from statistics import mean
 import pytest
 
 from tests.search.support import HOUR, hits
-from tests.support.shared import json_lines
+from tests.support.shared import SHARED, json_lines
 
 pytestmark = pytest.mark.shared
 
 
 @pytest.mark.parametrize(("embeds", "least"), [(False, 0.90), (True, 0.93)])
 def test_most_of_the_evidence_is_within_2000_tokens(make_api, monkeypatch, embeds, least):
-    from benchmarks import recall
+    from benchmarks import locomo, recall
 
     monkeypatch.setenv("THREADKEEP_EMBEDDING_MODEL", recall.MINILM if embeds else "")
     api, shares = make_api(), []
-    for sample in recall.samples():
+    for sample in locomo.read(SHARED / "data"):
         shares += recall.recalls(api, sample, recall.load(api, sample, "name"), 200)
 
     assert mean(shares) >= least

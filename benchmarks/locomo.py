@@ -1,0 +1,103 @@
+"""Reads the LoCoMo data set as its authors publish it, and scores search results against it.
+
+LoCoMo is by Maharana et al., "Evaluating Very Long-Term Conversational Memory of LLM Agents"
+(ACL 2024). Its licence, CC BY-NC 4.0, keeps it out of this repository.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+WHERE_TO_GET = (
+    "Download data/locomo10.json from https://github.com/snap-research/LoCoMo "
+    "(commit 3eb6f2c, CC BY-NC 4.0) into a folder, or clone that repository."
+)
+
+_UNANSWERABLE = 5
+"""The category of questions that the conversation does not answer."""
+_TURN_ID = re.compile(r"D:?(\d+):(\d+)")
+"""Matches `D8:6`, and the few ids that are published in forms such as `D:11:26` and `D30:05`."""
+
+TurnId = tuple[int, int]
+"""The number of a session, and of a turn within it."""
+
+
+class Turn(NamedTuple):
+    id: TurnId
+    speaker: str
+    text: str
+
+
+class Session(NamedTuple):
+    time: str
+    turns: list[Turn]
+
+
+class Question(NamedTuple):
+    text: str
+    evidence: set[TurnId]
+
+
+class Sample(NamedTuple):
+    """One conversation, with the questions whose evidence names at least one of its turns."""
+
+    id: str
+    sessions: list[Session]
+    questions: list[Question]
+
+
+def read(folder: Path) -> list[Sample]:
+    """Read the `locomo*.json` file in the folder or in its `data` subfolder."""
+    files = [*folder.glob("locomo*.json"), *folder.glob("data/locomo*.json")]
+    if not files:
+        raise ValueError(f"{folder} holds no locomo*.json. {WHERE_TO_GET}")
+    if len(files) > 1:
+        raise ValueError(f"{folder} holds several locomo*.json files. Keep only one there.")
+    return [_sample(published) for published in json.loads(files[0].read_text("utf-8"))]
+
+
+def evidence_recall(question: Question, ranked: Iterable[Turn], budget: int) -> float:
+    """Return the share of the evidence that is among the best turns that fit in `budget` tokens.
+
+    A turn costs one token for every four bytes of `Speaker: text`, and four more for its framing.
+    """
+    found = set()
+    for turn in ranked:
+        budget -= ceil(len(f"{turn.speaker}: {turn.text}".encode()) / 4) + 4
+        if budget < 0:
+            break
+        found.add(turn.id)
+    return len(found & question.evidence) / len(question.evidence)
+
+
+def _sample(published: dict[str, Any]) -> Sample:
+    sessions = list(_sessions(published["conversation"]))
+    turn_ids = {turn.id for session in sessions for turn in session.turns}
+    questions = []
+    for item in published["qa"]:
+        evidence = turn_ids.intersection(_turn_ids(" ".join(item.get("evidence", []))))
+        if evidence and item["category"] != _UNANSWERABLE:
+            questions.append(Question(item["question"], evidence))
+    return Sample(published["sample_id"], sessions, questions)
+
+
+def _sessions(conversation: dict[str, Any]) -> Iterator[Session]:
+    names = [name for name in conversation if re.fullmatch(r"session_\d+", name)]
+    for name in sorted(names, key=lambda name: int(name.removeprefix("session_"))):
+        time = datetime.strptime(conversation[f"{name}_date_time"], "%I:%M %p on %d %B, %Y")
+        yield Session(time.isoformat(), [_turn(published) for published in conversation[name]])
+
+
+def _turn(published: dict[str, Any]) -> Turn:
+    text = published["text"]
+    if caption := published.get("blip_caption"):
+        text += f" [image: {caption}]"
+    return Turn(_turn_ids(published["dia_id"])[0], published["speaker"], text)
+
+
+def _turn_ids(text: str) -> list[TurnId]:
+    return [(int(session), int(turn)) for session, turn in _TURN_ID.findall(text)]
