@@ -24,8 +24,8 @@ def erase_lets_a_compaction_in_flight_commit(head, *rest):
 
 PLANTED = {
     "rows are freed with no grace": (sweep, "GRACE", 0),
-    "a stalled writer does not look again": (journal, "_TRUST", math.inf),
-    "a write that landed is repeated": (journal.Journal, "_landed", lambda *_: False),
+    "a stalled writer does not look again": (journal, "_FRESH_SECONDS", math.inf),
+    "a write that landed is repeated": (journal.Journal, "_was_stored", lambda *_: False),
     "idempotency keys are forgotten": (limits, "RECEIPTS", 1),
     "a late retry undoes an erase": (changes, "was_erased", lambda *_: False),
     "a failed append keeps its blob": (steps, "drop_unclaimed_spills", lambda chat: False),

@@ -1,4 +1,4 @@
-"""The checkpoints that open, erase and edit a conversation."""
+"""Pure functions that build the heads and checkpoints to create, edit or erase a conversation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,9 +13,9 @@ from threadkeep.core.transcript import Summary
 
 
 def tombstone(state: State, now: float) -> Checkpoint:
-    """A checkpoint with no conversation in it.
+    """Return a checkpoint that holds no conversation.
 
-    Positions and generations carry on from the old one, so no work in flight fits onto it.
+    The position and the generation keep rising, so work that began earlier cannot commit onto it.
     """
     old = state.head
     cleanups = old.cleanups
@@ -33,7 +33,7 @@ def tombstone(state: State, now: float) -> Checkpoint:
 
 
 def erased(state: State, now: float, receipt: tuple[str, str] | None = None) -> Checkpoint:
-    """The tombstone for an erase that a caller asked for.
+    """Return the tombstone for an erase that a caller requested.
 
     It remembers the keyed requests that it erases, and the erase's own `receipt`, so that a late
     retry of any of them can be recognised. If there are too many, the oldest are forgotten.
@@ -51,7 +51,7 @@ def erased(state: State, now: float, receipt: tuple[str, str] | None = None) -> 
 
 
 def was_erased(head: Head, now: float, receipt: tuple[str, str]) -> bool:
-    """Whether a recent erase has recorded a request with this key and this body."""
+    """Return whether a recent erase has recorded a request with this key and this body."""
     return any(
         now < old.until and _fingerprint(receipt) in old.fingerprints for old in head.erased_keys
     )
@@ -61,15 +61,15 @@ def _fingerprint(receipt: tuple[str, str]) -> str:
     return names.fingerprint("".join(receipt).encode())
 
 
-def forestalled(state: State, now: float, listed: Cleanup) -> Checkpoint:
-    """A tombstone for a conversation that was listed and never written, or not yet."""
+def erased_before_creation(state: State, now: float, listed: Cleanup) -> Checkpoint:
+    """Return a tombstone for a conversation that is in the directory but has no record yet."""
     head, counters = erased(state, now)
     epoch = max(head.epoch, listed.epoch)
     return Checkpoint(replace(head, epoch=epoch, cleanups=(*head.cleanups, listed)), counters)
 
 
 def opened(state: State, now: float, tenant: str, conversation_id: str, format: str) -> Checkpoint:
-    """An empty conversation, in place of whatever had the id before."""
+    """Return the checkpoint of an empty conversation, which replaces any that had the id."""
     blank, counters = tombstone(state, now)
     head = replace(
         blank,
@@ -85,9 +85,9 @@ def opened(state: State, now: float, tenant: str, conversation_id: str, format: 
 def with_prompt(
     head: Head, counters: Counters, entries: Sequence[Entry], system: Entry | None
 ) -> Head:
-    """Take up the system messages that open the conversation, or a prompt that replaces them.
+    """Return the head with its system prompt updated, or `head` itself if that is unchanged.
 
-    Returns `head` itself when the prompt stays as it is.
+    The system messages that open a conversation form its prompt. `system`, if given, replaces them.
     """
     prompt, opening = list(head.system), list(head.opening)
     if counters.messages == len(opening):
@@ -112,11 +112,15 @@ def with_pin(head: Head, pin: Pin) -> Head:
 
 
 def pinned(head: Head) -> list[Entry]:
+    """Return every message of every pinned group, once each and in order."""
     return sorted({e.seq: e for pin in head.pins for e in pin.group}.values(), key=_seq)
 
 
 def without(head: Head, first: int, last: int, fallback: Summary) -> Head:
-    """Drop all that the head holds of these messages. `fallback` must predate them."""
+    """Return the head with every copy and summary of the messages `first` to `last` removed.
+
+    `fallback` replaces a summary whose text covers any of them, so it must end before `first`.
+    """
 
     def stays(entry: Entry) -> bool:
         return not first <= entry.seq <= last

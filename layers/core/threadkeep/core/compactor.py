@@ -1,4 +1,4 @@
-"""The plug-in point for whatever writes summaries."""
+"""The interface of a compactor, which is the function that writes summaries."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from threadkeep.core.entry import Entry
 @dataclass(frozen=True)
 class SummaryRequest:
     previous: str
-    """The summary of all before `entries`. Empty the first time."""
+    """The summary of the messages before `entries`. It is empty the first time."""
     entries: Sequence[Entry]
     transcript: str
     """The entries as dated text, with large bodies shortened."""

@@ -5,7 +5,10 @@ from typing import ClassVar
 
 
 class ThreadkeepError(Exception):
-    """`code` is stable and meant for programs; `param` names the field at fault, if one is."""
+    """The base of every threadkeep error.
+
+    `code` is stable and meant for programs. `param` names the field at fault, if there is one.
+    """
 
     status: ClassVar[int] = 500
     type: ClassVar[str] = "server_error"
@@ -80,7 +83,10 @@ class ConfigurationError(ThreadkeepError):
 
 
 def describe(error: BaseException) -> str:
-    """An error for a log. Others' messages may quote stored text, so only their place is given."""
+    """Describe an error for a log, without revealing stored text.
+
+    An error from other code may quote a message, so only its type and location are given.
+    """
     if isinstance(error, ThreadkeepError):
         return error.message
     frames = traceback.extract_tb(error.__traceback__)[-6:]

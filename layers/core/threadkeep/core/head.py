@@ -1,4 +1,4 @@
-"""The checkpoint: all that is known of a conversation besides its live messages."""
+"""The head, which holds everything about a conversation except its messages and counters."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ class Node(NamedTuple):
 
 
 class EarlierSummary(NamedTuple):
-    """A stored earlier summary, which knows nothing after `cut`."""
+    """Names the blob of an earlier summary, which covers no message after `cut`."""
 
     cut: int
     name: str
@@ -34,7 +34,7 @@ class Receipt(NamedTuple):
 
 
 class Cleanup(NamedTuple):
-    """An erased or expired conversation that is still named elsewhere in the store."""
+    """An erased or expired conversation whose directory rows and derived data are still stored."""
 
     epoch: int
     id: str
@@ -47,18 +47,20 @@ class ErasedKeys(NamedTuple):
 
     until: float
     fingerprints: tuple[str, ...]
-    """Each covers a request's key and its body together."""
+    """Each fingerprint covers one request's key and body together."""
 
 
 @dataclass(frozen=True)
 class Pin:
+    """A pinned message's seq, with copies of the messages that must be sent together with it."""
+
     seq: int
     group: tuple[Entry, ...]
 
 
 @dataclass(frozen=True)
 class SummaryStatus:
-    """How the compactor's model is getting on."""
+    """Whether the compactor has messages left to summarise, and how its attempts have gone."""
 
     owed: bool = False
     failures: int = 0
@@ -70,7 +72,12 @@ class SummaryStatus:
 
 @dataclass(frozen=True)
 class Head:
-    """With no `id` this is a tombstone, which holds no text once `remains` is cleared."""
+    """A conversation's settings, summary and archive manifest, as of one checkpoint.
+
+    A head with no `id` is a tombstone. It holds no user data once `cleanups` is empty. A new field
+    must also be added to `log/codec.py`, and to `_publish` in `worker/steps.py` if the worker sets
+    it.
+    """
 
     epoch: int = 0
     """Counts the conversations that have had this id."""
@@ -80,7 +87,7 @@ class Head:
     floor: int = 0
     """The lowest log position still needed."""
     scrub_below: int = 0
-    """Rows below this position must lose their text now, not when they are old enough to go."""
+    """The sweep blanks rows below this position at once, without waiting to delete them."""
     cleanups: tuple[Cleanup, ...] = ()
     erasures: int = 0
     """Rises whenever a caller erases the conversation with this id. Expiry does not count."""
@@ -98,15 +105,18 @@ class Head:
     """The application's defaults as last sent, for the worker. They fill what `policy` lacks."""
 
     system: tuple[Entry, ...] = ()
+    """Copies of the messages that make up the current system prompt."""
     opening: tuple[int, ...] = ()
     """The seqs of the system messages that opened the conversation."""
     revised: bool = False
-    """The prompt was replaced, or a message erased, under turns that came after it."""
+    """Whether the prompt was replaced, or a message erased, when later turns already existed."""
     pins: tuple[Pin, ...] = ()
     request: Entry | None = None
+    """A copy of the archived request that the live messages continue, if there is one."""
 
     archived_through: int = 0
     manifest: tuple[Node, ...] = ()
+    """The roots of the tree of segments, which hold the messages up to `archived_through`."""
     hidden: tuple[tuple[int, int], ...] = ()
     """Inclusive seq ranges that were erased or rewound and are not yet swept."""
     removals: int = 0
@@ -114,13 +124,14 @@ class Head:
 
     summary: Summary = field(default_factory=Summary)
     widened: bool = False
-    """The policy has been given more room since the summary was cut."""
+    """Whether the policy has been given more room since the summary was cut."""
     earlier_summaries: tuple[EarlierSummary, ...] = ()
     summary_status: SummaryStatus = field(default_factory=SummaryStatus)
     compact_now: bool = False
+    """Whether a caller has requested a compaction that has not yet been done."""
 
     def removed_since(self, earlier: "Head") -> bool:
-        """Whether the conversation of that earlier head has been erased."""
+        """Return whether the conversation that `earlier` belonged to has been erased since."""
         return self.id is None or self.epoch != earlier.epoch
 
     def hides(self, seq: int) -> bool:

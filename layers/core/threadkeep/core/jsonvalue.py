@@ -1,4 +1,4 @@
-"""JSON that reads back as it was sent.
+"""Encodes and decodes JSON so that a value reads back exactly as it was sent.
 
 The standard library is used because it alone keeps integers of any size and lone surrogates.
 """
@@ -20,7 +20,7 @@ def encode(value: Any) -> bytes:
 
 
 def canonical(value: Any) -> bytes:
-    """The same bytes for equal values."""
+    """Encode a value with sorted keys, so that equal values give the same bytes."""
     return json.dumps(value, sort_keys=True).encode()
 
 
@@ -29,7 +29,7 @@ def decode(data: bytes) -> Any:
 
 
 def admit(value: T, param: str, max_bytes: int = limits.REQUEST_BYTES) -> T:
-    """Return a private copy of a caller's value, or say why it cannot be stored."""
+    """Return a private copy of a caller's value, or raise if it cannot be stored."""
     too_deep = f"{param} is nested more than {limits.JSON_DEPTH} levels deep"
     try:
         data = encode(value)

@@ -14,7 +14,7 @@ PAGE_SECONDS = 15
 # Base64 makes this 5.9 MB, which Lambda's 6 MB still carries.
 REPLY_BYTES = 4_400 * KB
 
-# These travel in every checkpoint.
+# Every checkpoint holds a copy of these, so they must stay small.
 PROMPT_BYTES = 1 * MB
 METADATA_BYTES = 16 * KB
 PIN_BYTES = 64 * KB
@@ -24,7 +24,8 @@ ERASED_KEYS = 4 * RECEIPTS
 # For this long after an erase, a retry of a request that it erased is refused.
 RETRY_SECONDS = 3_600
 
-# An append this long after the one before wakes the worker, which can so tell that a
-# conversation it has found quiet for longer is still unchanged.
+# An append that follows a pause this long always wakes the worker. So once the worker has seen a
+# conversation stay quiet for longer, it can rely on being told of the next append.
 PAUSE_SECONDS = 10 * 60
+# After this long without an append, the live messages move to the archive.
 IDLE_SECONDS = 30 * 86_400

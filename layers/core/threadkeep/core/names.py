@@ -1,4 +1,4 @@
-"""Ids as callers write them, and the storage names made from them."""
+"""Validates callers' ids, and derives the names under which their data is stored."""
 
 import base64
 import hashlib
@@ -7,7 +7,7 @@ import re
 from threadkeep.core import limits
 
 QUESTION_MARK = "%253F"
-"""How a path carries one. API Gateway decodes twice, and cuts at a `?` that it finds between."""
+"""A `?` as a URL path carries it. API Gateway decodes twice, and would cut the path at `%3F`."""
 
 _FORBIDDEN = re.compile(r"[/%\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -28,17 +28,20 @@ def digest(text: str) -> str:
 
 
 def fingerprint(data: bytes) -> str:
-    """64 bits in 11 characters: enough to tell apart the recent appends of one conversation."""
+    """Return a 64-bit hash in 11 characters, enough to tell a log's recent appends apart."""
     return base64.urlsafe_b64encode(hashlib.blake2b(data, digest_size=8).digest())[:11].decode()
 
 
 def slug(text: str) -> str:
-    """The text itself where every store can hold it, else a hash that no such text equals."""
+    """Return the text if every store can hold it, or else a hash that no such text can equal."""
     return text if _PLAIN.fullmatch(text) else f"~{digest(text)}"
 
 
 def log_name(tenant: str, conversation_id: str) -> str:
-    """The id is hashed because a tombstone outlives an erase, and an id may be personal data."""
+    """Return the partition of a conversation's log.
+
+    The id is hashed because it may be personal data, and the tombstone outlives an erase.
+    """
     return log_with(slug(tenant), digest(conversation_id))
 
 
@@ -51,7 +54,7 @@ def user_name(tenant_slug: str, user_id: str) -> str:
 
 
 def tenant_of(partition: str) -> str:
-    """The slug of the tenant, which leads every name."""
+    """Return the tenant's slug, with which each of the tenant's partitions starts."""
     return partition.partition("/")[0]
 
 
@@ -60,5 +63,5 @@ def is_user(subject: str) -> bool:
 
 
 def subject_of(partition: str) -> str:
-    """The log or user that a partition belongs to."""
+    """Return the name of the log or user that a partition belongs to."""
     return "/".join(partition.split("/")[:3])

@@ -1,4 +1,4 @@
-"""What a store and an archive must do. Every rule about conversations lives above these."""
+"""The interfaces of a store and an archive. Neither knows anything about conversations."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -6,8 +6,11 @@ from typing import NamedTuple, Protocol
 MAX_VALUE_BYTES = 256 * 1024
 
 DAMAGED = b"damaged"
-"""What a store gives for a value that it cannot decode. It is not JSON, so whoever needs the value
-raises `DamagedData`, while the row can still be listed, replaced and deleted."""
+"""The value that a store returns for a row that it cannot decode.
+
+It is not JSON, so code that needs the value raises `DamagedData`, while the row can still be
+listed, replaced and deleted.
+"""
 
 
 class Row(NamedTuple):
@@ -45,11 +48,11 @@ class Store(Protocol):
         wake_at: float | None = None,
         expires_at: float | None = None,
     ) -> bool:
-        """Write the row, with its wake time, only if the key is free. Say whether it was.
+        """Write the row, with its wake time, only if the key is free. Return whether it was.
 
         A store that can check it in the same step also refuses when the row `after` is missing.
         Only such a store may act on `expires_at`: from then on it may drop this partition and
-        those under `partition/`, all at once. Each insert replaces that time; None lifts it.
+        those under `partition/`, all at once. Each insert replaces that time; None clears it.
         """
 
     def put(self, partition: str, key: str, value: bytes, *, wake_at: float | None = None) -> None:
@@ -79,7 +82,7 @@ class Store(Protocol):
         """Clear the row's wake time if it is still `wake.at`. The value stays."""
 
     def purge(self) -> None:
-        """Drop what is left of deleted and replaced values, such as a write-ahead log."""
+        """Remove leftover copies of deleted and replaced values, as in a write-ahead log."""
 
     def close(self) -> None: ...
 
@@ -110,4 +113,4 @@ class Archive(Protocol):
     def remove(self, folder: str, names: Sequence[str]) -> None: ...
 
     def locate(self, folder: str, name: str) -> str:
-        """Say where a blob is, for people and other programs: an `s3://` URL, say."""
+        """Return a blob's location, such as an `s3://` URL, for people and other programs."""

@@ -1,4 +1,4 @@
-"""The base of every result."""
+"""The base class of every operation's result."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Reply(BaseModel):
-    """Reads by attribute or by key, so code written for the JSON reply works on the object."""
+    """A result whose fields can also be read by key, so code written for the JSON works on it."""
 
     model_config = ConfigDict(defer_build=True)
 

@@ -1,8 +1,4 @@
-"""A conversation is a log of records, and its state is what they add up to.
-
-Every change, a checkpoint or an erase as much as an append, claims the next position. So a
-write succeeds only if it was decided on the newest state, and no lock or transaction is needed.
-"""
+"""A conversation's log records, and the state that results from applying them in order."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -17,28 +13,33 @@ _SPARE_CHECKPOINTS = 64
 
 
 class Counters(NamedTuple):
-    """What appends change. A checkpoint carries it, so that earlier records can go."""
+    """The values that appends change. A checkpoint copies them, so earlier records can go."""
 
     last_seq: int = 0
     messages: int = 0
     appended_at: float = 0.0
     receipts: tuple[Receipt, ...] = ()
     checkpoint_ops: tuple[str, ...] = ()
+    """The ops of the latest checkpoints, by which a writer can tell that its own was stored."""
 
 
 class Checkpoint(NamedTuple):
+    """A new head and counters, which replace the earlier ones entirely."""
+
     head: Head
     counters: Counters
 
 
 class Record(NamedTuple):
-    """One step of the log. Its checkpoint, if any, applies before its entries."""
+    """One write to the log. Its checkpoint, if it has one, applies before its entries."""
 
     op: str
+    """A random id, by which the writer recognises its record when an outcome is in doubt."""
     at: float
     checkpoint: Checkpoint | None = None
     entries: tuple[Entry, ...] = ()
     receipt: tuple[str, str] | None = None
+    """The fingerprints of the request's idempotency key and body."""
     cause: str = ""
     """The id of the request, on a record that wakes the worker."""
 
@@ -52,6 +53,20 @@ class LiveRecord(NamedTuple):
 
 
 class State(NamedTuple):
+    """An immutable value that holds the result of applying a log's records up to `position`.
+
+    A position numbers a record, and a seq numbers a message: one record may hold many messages, or
+    none. Every change, whether an append, a checkpoint or an erase, takes the next position. So a
+    write succeeds only if it was decided on the newest state, and no lock or transaction is needed.
+
+    `head` comes from the newest checkpoint. `live` holds the messages that are neither archived nor
+    hidden, and `live_records` says which records they came in. The records from `head.floor`
+    onwards are enough to rebuild the state, so the worker may delete the earlier ones.
+
+    `then` is the only way to advance a state, and both readers and writers use it, so they always
+    agree. The default value is the state of an empty log.
+    """
+
     position: int = 0
     at: float = 0.0
     head: Head = Head()
@@ -63,17 +78,18 @@ class State(NamedTuple):
 
     @property
     def expires_at(self) -> float | None:
+        """When the conversation expires, or None if it has no TTL."""
         ttl: int | None = self.head.policy.get("ttl_seconds")
         return None if ttl is None else self.counters.appended_at + ttl
 
     @property
     def idle_at(self) -> float | None:
-        """When the live messages, if there are any, leave the table for the archive."""
+        """When the live messages are to be archived for lack of use, if there are any."""
         return self.counters.appended_at + limits.IDLE_SECONDS if self.live_records else None
 
     @property
     def is_crowded(self) -> bool:
-        """Whether edits of the head, which no window counts, have piled up in the log."""
+        """Whether many records without messages have piled up. They never fill the window."""
         return self.position - self.head.floor - len(self.live_records) > _SPARE_CHECKPOINTS
 
     def exists(self, now: float) -> bool:
@@ -81,13 +97,17 @@ class State(NamedTuple):
         return self.head.id is not None and (deadline is None or now < deadline)
 
     def includes(self, op: str) -> bool:
-        """Whether this is a recent checkpoint or an append that is still live."""
+        """Return whether the op is that of a recent checkpoint or of an append that is live."""
         return op in self.counters.checkpoint_ops or any(
             held.op == op for held in self.live_records
         )
 
     def checkpoint(self, head: Head, counters: Counters | None = None) -> Checkpoint:
-        """Make `head` ready to be the next record's, releasing the records it no longer needs."""
+        """Return a checkpoint of `head` for the next position, with its floor worked out.
+
+        The floor is the first record that still holds a live message, or else the checkpoint
+        itself.
+        """
         live_records = self.live_records if head.epoch == self.head.epoch and head.id else ()
         needed = (held.position for held in live_records if held.last_seq > head.archived_through)
         floor = next(needed, self.position + 1)
@@ -96,7 +116,7 @@ class State(NamedTuple):
         )
 
     def then(self, records: Iterable[Record]) -> "State":
-        """The state after the records at the next positions."""
+        """Return the state after applying these records at the next positions."""
         position, at, head, counters = self.position, self.at, self.head, self.counters
         live, live_records, cause = list(self.live), list(self.live_records), self.cause
         for record in records:

@@ -1,8 +1,8 @@
-"""A conversation's immutable blobs, and the rule for when one may be removed.
+"""Stores a conversation's immutable blobs, and decides when one may be removed.
 
-A name is `<label>.<stamp>.<random>.<extension>`. The stamp is the generation that the blob was
-written for or, for a spilled record, its log position. Once the conversation is past the stamp,
-a blob that its head does not name can never come to be named.
+A blob's name is `<label>.<stamp>.<random>.<extension>`. The stamp is the generation that the blob
+was written for or, for a spilled record, its log position. Once the conversation has moved beyond
+the stamp, no commit can add that blob. So if the head does not name it by then, it is garbage.
 """
 
 import gzip
@@ -26,7 +26,10 @@ class MissingBlob(Exception):
 
 
 class Blobs:
-    """Segments have a folder to themselves, so that query engines can read all of it."""
+    """Reads and writes gzipped blobs in the archive.
+
+    Segments have a folder to themselves, so that a query engine can read every file in it.
+    """
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
@@ -46,7 +49,7 @@ class Blobs:
             raise codec.damaged(self.locate(log, name)) from None
 
     def locate(self, log: str, name: str = "") -> str:
-        """Where a blob is or, with no name, the folder of the segments."""
+        """Return where a blob is or, with no name, where the folder of segments is."""
         return self._archive.locate(_folder(log, name or SEGMENT), name)
 
     def remove(self, log: str, names: Collection[str]) -> None:
@@ -54,14 +57,14 @@ class Blobs:
             self._archive.remove(folder, [n for n in names if _folder(log, n) == folder])
 
     def spills(self, log: str) -> dict[str, int]:
-        """The spilled records, each with the log position that it was written for."""
+        """Map the name of each spilled record to the log position that it was written for."""
         found = map(_NAME.fullmatch, self._archive.names(_folder(log, PART)))
         return {name[0]: int(name["stamp"]) for name in found if name and name["label"] == SPILL}
 
     def collect(self, log: str, head: Head, named: Collection[str]) -> bool:
         """Remove every blob that is not in `named` and that no work in flight can still commit.
 
-        Return whether any was spared that the next checkpoint or two would pass.
+        Return whether a blob was spared that one or two more checkpoints would make removable.
         """
         garbage, spared = [], False
         for extension in (SEGMENT, PART):

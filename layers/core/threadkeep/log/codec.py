@@ -1,8 +1,8 @@
-"""The stored form of records and messages, as docs/architecture.md describes it.
+"""Converts records and messages to and from the stored format in docs/architecture.md.
 
-Every stored field is named here in full, so renaming something in the code cannot change the
-format. A field or a version that this release does not know was written by a later one. Reading on
-would drop it at the next write, so it raises NewerData.
+Every stored field is spelled out here, so renaming something in the code cannot change the format.
+Some stored names differ from the code's for that reason. An unknown field or version was written by
+a later release. Ignoring it would drop it at the next write, so reading it raises `NewerData`.
 """
 
 from collections.abc import Collection, Iterator
@@ -50,7 +50,7 @@ def unpack(data: bytes) -> Json:
 
 
 def number_in(data: bytes | None, name: str) -> float:
-    """A field of a row that the worker can do without. A missing or damaged row gives 0."""
+    """Read a number from a row that is not essential. A missing or damaged row gives 0."""
     try:
         return float(unpack(data)[name]) if data else 0.0
     except (DamagedData, KeyError, TypeError, ValueError):
@@ -71,7 +71,7 @@ def damaged(what: str) -> DamagedData:
 
 
 def known(row: Json, names: Collection[str]) -> Json:
-    """Return the row, provided that it has no field but these."""
+    """Return the row, or raise `NewerData` if it has a field that is not in `names`."""
     for name in row:
         if name not in names:
             raise _newer(f"a field {name[:40]!r}")
@@ -83,7 +83,7 @@ def _newer(what: str) -> NewerData:
 
 
 def _items(values: list[Any], count: int) -> list[Any]:
-    """The same check, for a value that is stored as a list."""
+    """Return the list, or raise `NewerData` if it has more than `count` items."""
     if len(values) > count:
         raise _newer("a longer list")
     return values
@@ -93,7 +93,7 @@ _ENTRY_FIELDS = {"v", "conversation_id", "seq", "op", "created_at", "agent", "fo
 
 
 def dump_entry(entry: Entry, op: str | None = None, at: float | None = None) -> Json:
-    """Leaves out what the enclosing record says, so that a usual turn fits one write unit."""
+    """Omit the op and time if they equal the record's, so a usual turn fits one write unit."""
     row: Json = {"seq": entry.seq}
     if entry.append_id != op:
         row["op"] = entry.append_id
@@ -193,7 +193,7 @@ def _load_counters(row: Json) -> Counters:
 
 
 def _dump_head(head: Head) -> Json:
-    """Fields that have their first value are left out."""
+    """Return the head's stored form, which omits the fields that have their default value."""
     return {name: value for name, value in _head_fields(head).items() if value != _BLANK_HEAD[name]}
 
 
@@ -226,7 +226,7 @@ def _head_fields(head: Head) -> Json:
         "removals": head.removals,
         "summary": dump_summary(head.summary),
         "widened": head.widened,
-        "fallbacks": [[fallback.cut, fallback.name] for fallback in head.earlier_summaries],
+        "fallbacks": [[earlier.cut, earlier.name] for earlier in head.earlier_summaries],
         "summarising": {
             "owed": model.owed,
             "failures": model.failures,
@@ -295,7 +295,7 @@ def _load_head(stored: Json) -> Head:
 
 
 def _load_policy(fields: Json) -> Json:
-    """A policy's field names are part of the public interface, so they are stored as they are."""
+    """Validate a stored policy. Its field names are public, so they are stored unchanged."""
     try:
         if fields:
             Policy.model_validate(fields)

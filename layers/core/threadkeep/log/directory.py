@@ -1,7 +1,7 @@
-"""Which conversations a tenant or a user has.
+"""Lists the conversations of each tenant and each user.
 
-A row is written before the conversation's first record and removed after its tombstone, so none
-is ever missed. A row may therefore name a conversation that does not exist: check the log.
+A row is written before the conversation's first record and removed after its tombstone, so the list
+never misses a conversation. It may name one that does not exist, so readers must check the log.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ class DirectoryRow(NamedTuple):
     epoch: int
 
     def names(self, head: Head, user_id: str | None) -> bool:
-        """Whether this row, from that user's list or the tenant's, is the conversation's own."""
+        """Return whether this row, from the user's list or the tenant's, refers to that head."""
         return head.id is not None and head.epoch == self.epoch and user_id in (None, head.user_id)
 
 
@@ -30,7 +30,7 @@ class Directory:
         self._store, self._journal = store, journal
 
     def add(self, before: Head, head: Head) -> None:
-        """List `head` wherever `before` is not listed already."""
+        """Add `head` to each list that does not hold `before`, its previous head, already."""
         assert head.id is not None
         tenant = names.slug(head.tenant)
         listed = _partitions(tenant, before.user_id) if before.epoch == head.epoch else []
@@ -42,7 +42,7 @@ class Directory:
             self.mark_active(names.user_name(tenant, head.user_id), names.digest(head.id))
 
     def mark_active(self, user: str, log_key: str) -> None:
-        """Have the user's searches read this log itself, as their index may lack its end."""
+        """Make the user's searches read this log directly, as the index may lag behind it."""
         self._store.put(active_partition(user), log_key, codec.pack({}))
 
     def remove(self, log: str, cleanup: Cleanup) -> None:
@@ -52,6 +52,7 @@ class Directory:
     def scan(
         self, tenant: str, user_id: str | None = None, after: str | None = None, page: int = 100
     ) -> Iterator[DirectoryRow]:
+        """Yield a user's rows, or with no user the tenant's, starting after the id `after`."""
         partition = _partitions(names.slug(tenant), user_id)[-1]
         start = "" if after is None else f"{names.slug(after)}.~"
         for row in self._store.scan(partition, start=start, page=page):
@@ -65,7 +66,7 @@ class Directory:
                 yield DirectoryRow(id, int(epoch))
 
     def epochs(self, tenant: str, user_id: str | None, conversation_id: str) -> list[int]:
-        """The epochs under which this id is listed."""
+        """Return the epochs under which this id is listed."""
         prefix = f"{names.slug(conversation_id)}."
         rows = self._store.scan(_partitions(names.slug(tenant), user_id)[-1], start=prefix, page=8)
         own = takewhile(lambda row: row.key.startswith(prefix), rows)
@@ -82,7 +83,7 @@ class Directory:
             yield _log_of(names.tenant_of(owner), slug)
 
     def _id_with(self, tenant: str, slug: str) -> str | None:
-        """The id of a damaged row. Its key holds the id, or else the hash that names its log."""
+        """Recover a damaged row's id from its key or, if that holds only a hash, from its log."""
         if not slug.startswith("~"):
             return slug
         records = self._journal.readable_records(_log_of(names.slug(tenant), slug))

@@ -1,4 +1,4 @@
-"""Hiding, copying and pinning parts of a history."""
+"""Hides messages, pins them, and forks a conversation."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,14 +12,14 @@ from threadkeep.log import guest_forks
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
 from threadkeep.log.segments import LAST, ArchiveDraft
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 _PIN_NEIGHBOURS = 200
 _FORK_ATTEMPTS = 3
 
 
 def hide(snapshot: Snapshot, first: int, last: int) -> LogChange | None:
-    """Take these seqs out of every read at once. The worker then removes their text."""
+    """Build the change that hides these seqs from every read. The worker then removes them."""
     count = sum(1 for _ in snapshot.entries(first, last))
     if not count:
         return None
@@ -33,23 +33,28 @@ def hide(snapshot: Snapshot, first: int, last: int) -> LogChange | None:
 
 
 def pin_of(snapshot: Snapshot, seq: int) -> Pin:
+    """Return a pin of the message, with the tool calls or results that must stay with it."""
     snapshot.entry(seq)
     around = list(snapshot.entries(seq - _PIN_NEIGHBOURS, seq + _PIN_NEIGHBOURS))
     return Pin(seq, tuple(compaction.group_of(seq, around)))
 
 
-class _Overtaken(Exception):
+class _TargetChanged(Exception):
     """The target's generation moved on, so the copy's blobs may be swept."""
 
 
 def fork(source: Snapshot, caller: Principal, target_id: str, at_seq: int) -> Snapshot:
-    """Write the copy straight to the archive, then create it with one record."""
+    """Copy the messages up to `at_seq` into a new conversation.
+
+    The copy is written straight to the archive and then created by one record, so it appears whole
+    or not at all.
+    """
     service, log = source.service, names.log_name(caller.tenant, target_id)
-    service.read(caller, target_id, _vacant)
+    service.read(caller, target_id, _require_unused)
     service.expect_stray_blobs(log)
     try:
         for _ in range(_FORK_ATTEMPTS):
-            with suppress(_Overtaken):
+            with suppress(_TargetChanged):
                 return _copy(source, caller, target_id, at_seq)
         raise Unavailable("the fork's id keeps changing hands; nothing was stored, try again")
     except Exception:
@@ -61,7 +66,7 @@ def _copy(source: Snapshot, caller: Principal, target_id: str, at_seq: int) -> S
     service = source.service
     kept = _without(source, at_seq + 1, LAST)
     log = names.log_name(caller.tenant, target_id)
-    generation = service.read(caller, target_id, _vacant).head.generation
+    generation = service.read(caller, target_id, _require_unused).head.generation
     draft = ArchiveDraft(service.segments, log, target_id, generation)
     count = 0
 
@@ -72,8 +77,8 @@ def _copy(source: Snapshot, caller: Principal, target_id: str, at_seq: int) -> S
             yield entry
 
     def decide(snapshot: Snapshot) -> LogChange:
-        if _vacant(snapshot).head.generation != generation:
-            raise _Overtaken
+        if _require_unused(snapshot).head.generation != generation:
+            raise _TargetChanged
         new, counters = changes.opened(
             snapshot.state, snapshot.now, caller.tenant, target_id, kept.format
         )
@@ -96,7 +101,8 @@ def _copy(source: Snapshot, caller: Principal, target_id: str, at_seq: int) -> S
         service.directory.add(snapshot.head, head)
         if head.user_id is None:
             guest_forks.record(source, log, head)
-        # Listed first: erasing the user then either finds the copy or has removed its source.
+        # The copy is listed before this check. So a concurrent erase of the user either finds the
+        # copy, or has already erased the source and is noticed here.
         if service.journal.read(source.log).head.removed_since(source.head):
             raise NotFound("the conversation was erased while it was copied", "conversation_id")
         return snapshot.checkpoint(
@@ -105,18 +111,19 @@ def _copy(source: Snapshot, caller: Principal, target_id: str, at_seq: int) -> S
 
     manifest = draft.extend((), counted(), at_seq)
     earlier = (
-        service.segments.summary(source.log, fallback) for fallback in kept.earlier_summaries
+        service.segments.summary(source.log, earlier_summary)
+        for earlier_summary in kept.earlier_summaries
     )
     earlier_summaries = tuple(map(draft.keep, earlier))
     return service.write(caller, target_id, decide)
 
 
-def _vacant(snapshot: Snapshot) -> Snapshot:
+def _require_unused(snapshot: Snapshot) -> Snapshot:
     if snapshot.exists:
         raise Conflict("id: a conversation with this id exists", "id")
     return snapshot
 
 
 def _without(snapshot: Snapshot, first: int, last: int) -> Head:
-    fallback = snapshot.service.segments.summary_before(snapshot.log, snapshot.head, first)
-    return changes.without(snapshot.head, first, last, fallback)
+    earlier_summary = snapshot.service.segments.summary_before(snapshot.log, snapshot.head, first)
+    return changes.without(snapshot.head, first, last, earlier_summary)

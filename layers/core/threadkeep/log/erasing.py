@@ -1,4 +1,4 @@
-"""Erasing a conversation, or all of a user's, even where a log is damaged.
+"""Erases a conversation, or all of a user's conversations, even if a log is damaged.
 
 An erase writes a tombstone, which hides the conversation at once. The worker then removes the text.
 """
@@ -16,7 +16,8 @@ from threadkeep.log.directory import DirectoryRow
 from threadkeep.log.guest_forks import Reference
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Decide, Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Decide, Snapshot
 
 _THREADS = 8
 _ROUNDS = 4
@@ -26,7 +27,10 @@ _ATTEMPTS = 5
 def erase_conversation(
     service: Service, caller: Principal, conversation_id: str, receipt: tuple[str, str] | None
 ) -> None:
-    """A retry with the same receipt succeeds again, and spares a newer conversation of that id."""
+    """Erase one conversation.
+
+    A retry with the same receipt succeeds again, and spares a newer conversation with that id.
+    """
 
     def decide(snapshot: Snapshot) -> LogChange | None:
         if receipt and changes.was_erased(snapshot.head, snapshot.now, receipt):
@@ -49,7 +53,7 @@ def erase_conversations_of(service: Service, tenant: str, user_id: str) -> set[D
     erasure_tokens.mark_user_erased(service, tenant, user_id)
     erased: set[DirectoryRow] = set()
     with ThreadPoolExecutor(_THREADS) as pool:
-        for _ in range(_ROUNDS):  # A fork of what one round erases shows in the next.
+        for _ in range(_ROUNDS):  # The next round finds forks that were made during this one.
             if not (found := set(service.directory.scan(tenant, user_id)) - erased):
                 break
             list(pool.map(erase_listed, found))
@@ -63,15 +67,19 @@ def _erase(snapshot: Snapshot, receipt: tuple[str, str] | None = None) -> LogCha
 
 
 def _erase_listed(listed: DirectoryRow, user_id: str, snapshot: Snapshot) -> LogChange | None:
+    """Erase the conversation that a user's directory row names, or stop its creation."""
     if listed.names(snapshot.head, user_id):
         return _erase(snapshot)
     if snapshot.exists:
-        # An append may be about to claim it for this user. Taking its position has it look again.
+        # An append may be about to claim it for this user. Taking the next position forces that
+        # append to retry, and so to notice that the user was erased.
         return snapshot.checkpoint(snapshot.head) if snapshot.head.user_id is None else None
     if listed.epoch <= snapshot.head.epoch:
         return None
     cleanup = Cleanup(listed.epoch, listed.id, user_id, expired=False)
-    return snapshot.change(changes.forestalled(snapshot.state, snapshot.now, cleanup), wake=True)
+    return snapshot.change(
+        changes.erased_before_creation(snapshot.state, snapshot.now, cleanup), wake=True
+    )
 
 
 def _erase_guest_forks(service: Service, tenant: str, user_id: str) -> None:
@@ -98,7 +106,11 @@ def _erase_guest_forks(service: Service, tenant: str, user_id: str) -> None:
 def _erase_unless_owned(
     service: Service, tenant: str, reference: Reference, *, is_fork: bool
 ) -> bool:
-    """Return whether the conversation is gone. A claim that never landed erases nothing."""
+    """Erase a fork that has no owner, and return whether the conversation is gone.
+
+    A conversation that is reached through a claim and still exists is left alone: the append that
+    would have claimed it was never stored.
+    """
     log, is_gone = names.log_with(names.slug(tenant), reference.id_digest), True
 
     def decide(snapshot: Snapshot) -> LogChange | None:
@@ -107,7 +119,8 @@ def _erase_unless_owned(
         if head.id is not None and Reference.to(log, head) == reference:
             is_gone = is_fork and head.user_id is None
             return _erase(snapshot) if is_gone else None
-        is_gone, is_being_written = True, not snapshot.exists and head.epoch < reference.epoch
+        is_gone = True
+        is_being_written = not snapshot.exists and head.epoch < reference.epoch
         return _erase(snapshot) if is_being_written else None
 
     try:
@@ -136,10 +149,11 @@ def _commit(service: Service, caller: Principal, conversation_id: str, decide: D
 
 
 def _salvaged(service: Service, caller: Principal, conversation_id: str) -> State:
-    """As much of a damaged log's state as a tombstone needs.
+    """Reconstruct as much of a damaged log's state as a tombstone needs.
 
-    The newest checkpoint that can be read may be out of date. So the directory decides the epoch,
-    and the counters start from the position, which none of them can have passed.
+    The newest readable checkpoint may be out of date. So the epoch comes from the directory, and
+    the generation and the count of erasures restart from the log's position, which neither can have
+    exceeded.
     """
     log = names.log_name(caller.tenant, conversation_id)
     position = service.journal.last_position(log)
@@ -169,7 +183,7 @@ def _salvaged(service: Service, caller: Principal, conversation_id: str) -> Stat
 
 
 def _newest_checkpoint(service: Service, log: str) -> tuple[Checkpoint | None, tuple[Receipt, ...]]:
-    """The newest checkpoint that can be read, and the receipts in it and after it."""
+    """Return the newest readable checkpoint, and the receipts in it and after it."""
     later: list[Receipt] = []
     for record in service.journal.readable_records(log):
         if record.receipt:

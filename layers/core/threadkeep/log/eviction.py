@@ -1,4 +1,4 @@
-"""What the eviction hook is given."""
+"""The eviction hook's type, and the event that it receives."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from threadkeep.core.entry import Entry, Message
 
 @dataclass(frozen=True)
 class Eviction:
-    """Messages that have moved to the archive. Tell repeats apart by their seqs."""
+    """Messages that have moved to the archive. An event may repeat: its seqs identify it."""
 
     tenant: str
     conversation_id: str
@@ -16,7 +16,7 @@ class Eviction:
     first_seq: int
     last_seq: int
     location: str
-    """Where their segment is."""
+    """The path or URL of the segment that holds the messages."""
     entries: Callable[[], list[Entry]] = field(repr=False)
 
     def messages(self) -> list[Message]:

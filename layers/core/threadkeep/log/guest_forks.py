@@ -1,8 +1,9 @@
-"""Finding the forks that were made before a conversation had a user.
+"""Tracks the forks that were made before a conversation had a user.
 
-Such a fork has no owner, yet it holds the words of whoever later claims its source, and so has to
-go when that user is erased. Each is recorded under its source, and each claim under its user. The
-rows hold only hashes and numbers. They outlive the conversations, since a fork outlives its source.
+Such a fork has no owner, but it holds the words of whoever later claims its source, so it must be
+erased with that user. Each fork is recorded under its source, and each claim under its user. The
+rows hold only hashes and numbers. They outlive the conversations, since a fork can outlive its
+source.
 """
 
 from typing import NamedTuple
@@ -11,11 +12,11 @@ from threadkeep.core import names
 from threadkeep.core.head import Head
 from threadkeep.core.ports import Store
 from threadkeep.log import codec
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 
 class Reference(NamedTuple):
-    """One conversation, among all that have had its id."""
+    """Identifies one conversation among all those that have had the same id."""
 
     id_digest: str
     epoch: int
@@ -31,13 +32,13 @@ class Reference(NamedTuple):
 
 
 def record(source: Snapshot, log: str, fork: Head) -> None:
-    """Note a fork with no owner. Call this before the fork is written."""
+    """Record a fork that has no owner. Call this before the fork is written."""
     partition = forks_of(fork.tenant, Reference.to(source.log, source.head))
     source.service.store.put(partition, Reference.to(log, fork).key, codec.pack({}))
 
 
 def record_claim(snapshot: Snapshot, user_id: str) -> None:
-    """Note that a user takes a conversation that had no owner. Call this before that is written."""
+    """Record that a user claims a conversation with no owner. Call this before that commit."""
     key = Reference.to(snapshot.log, snapshot.head).key
     snapshot.service.store.put(claims_of(snapshot.head.tenant, user_id), key, codec.pack({}))
 

@@ -1,10 +1,4 @@
-"""Reading and extending a conversation's log.
-
-An append is safe because its position was free. But the worker frees old positions too, so a
-writer that stalled could claim one and be read by nobody. Two rules rule that out: a row is
-deleted only once GRACE has passed since it was known to be taken, and a writer whose knowledge
-is older than half of that looks again before it acknowledges.
-"""
+"""The protocol for reading and extending a conversation's log."""
 
 import os
 import random
@@ -29,13 +23,14 @@ from threadkeep.log.segments import Segments
 T = TypeVar("T")
 
 GRACE = 300.0
+"""How many seconds a row is kept after its position was known to be taken."""
 LONGEST_STALL = 86_400.0
-"""No call is assumed to stall for longer than this and then write."""
-_TRUST = GRACE / 2
+"""The most seconds for which a call is assumed to stall and then still write."""
+_FRESH_SECONDS = GRACE / 2
 _CONTENTION_SECONDS = 20
 _READ_ATTEMPTS = 5
-# Holds a default window of appends as short as 30 tokens, and bounds what a cold read pays for
-# rows that are released but not yet old enough to delete.
+# One page holds a default window of appends as short as 30 tokens. It also bounds what a cold read
+# pays for rows that are released but not yet old enough to delete.
 _PAGE = 512
 _CACHE_BYTES = 48 * limits.MB
 # Where a store can expire keys itself, it also refuses a write after a missing row, so the
@@ -44,31 +39,37 @@ _TOMBSTONE_SECONDS = 7 * 86_400
 
 
 class LogChange(NamedTuple):
+    """A record that is ready to be written, and the state that it leads to."""
+
     record: Record
     after: State
     wake: bool = False
-    """Whether the record leaves work for the worker. The mark is written with it."""
+    """Whether the record leaves work for the worker. The wake-up is stored in the same write."""
 
 
 Decide = Callable[[State, float], LogChange | None]
 
 
-class _Known(NamedTuple):
+class _CachedLog(NamedTuple):
+    """What this process last saw of a log."""
+
     state: State = State()
     tail: bytes = b""
+    """The newest row's bytes. A read that finds them unchanged can build on the cached state."""
     checked_at: float = 0.0
-    """The position after the state's was free at this time or later."""
+    """The next position was known to be free at this time or later."""
     size: int = 0
     """About how many bytes the state holds."""
     streak: int = 0
-    """How many of the newest records this process wrote, since the last wake-up."""
+    """How many records in a row this process has written since the last wake-up."""
 
 
-class _Gap(Exception):
-    """Rows went while they were read: a scan is no snapshot."""
+class _RowsMissing(Exception):
+    """A needed row was missing or blank. A scan is not atomic, so a sweep may have raced it."""
 
 
 def new_op() -> str:
+    """Return a random id, by which a writer can later recognise its own record."""
     return secrets.token_urlsafe(8)
 
 
@@ -77,15 +78,29 @@ def key_of(position: int) -> str:
 
 
 def blank_row(at: float, op: str) -> bytes:
-    """Keeps a position taken, with no text."""
+    """Return a row value that keeps a position taken but holds no text."""
     return codec.pack({"at": round(at * 1000), "op": op, "blank": True})
 
 
 class Journal:
-    """With `optimistic`, a process that is a conversation's only writer appends without reading.
+    """Turns a log's rows into a `State`, and adds records with optimistic concurrency control.
 
-    A wrong guess costs a billed write and a round trip, so it is for long-lived processes and
-    not for functions that take turns at a conversation.
+    A log is one partition of the store, and each record is a row keyed by its position. A read
+    scans back from the newest row until it meets the cached state or the newest checkpoint's floor.
+    A write inserts the next position only if that is free. A writer that loses the race reads again
+    and decides again, so every record is decided on the state just before it. A record that is too
+    large for a row is spilled to a blob, and its row points there.
+
+    The worker deletes old rows, which frees their positions. A writer that stalled could take such
+    a position, and no reader would ever see its record. Two rules prevent that:
+
+    1. The sweep deletes a row only once `GRACE` has passed since it was known to be taken.
+    2. A writer whose read is older than half of `GRACE` checks that its record is really in the log
+       before it reports success.
+
+    With `optimistic`, a process that seems to be a log's only writer appends without reading first.
+    A wrong guess costs a billed write and a round trip, so this suits long-lived processes, and not
+    functions that take turns at a conversation.
     """
 
     def __init__(
@@ -99,19 +114,21 @@ class Journal:
     ) -> None:
         self._store, self._blobs, self._segments, self._clock = store, blobs, segments, clock
         self._optimistic = optimistic
-        self._cache: Cache[str, _Known] = Cache(_CACHE_BYTES, lambda known: known.size)
-        self._writers: WeakValueDictionary[tuple[int, str], threading.RLock] = WeakValueDictionary()
+        self._cache: Cache[str, _CachedLog] = Cache(_CACHE_BYTES, lambda cached: cached.size)
+        self._writer_locks: WeakValueDictionary[tuple[int, str], threading.RLock] = (
+            WeakValueDictionary()
+        )
         self._lock = Lock()
         self.on_wake: Callable[[Wake], None] = lambda wake: None
         self.on_spill: Callable[[str], None] = lambda log: None
         """Called before a large record's blob is written, since its row may never be."""
 
     def read(self, log: str) -> State:
-        """The newest state, in one round trip that fetches only what this process has not seen."""
+        """Return the newest state, fetching only the rows that this process has not seen."""
         return self._refresh(log).state
 
     def using(self, log: str, use: Callable[[State], T]) -> T:
-        """Apply `use` to the newest state, again if the archive was rewritten under it."""
+        """Apply `use` to the newest state, and retry if the archive is rewritten meanwhile."""
         state = self.read(log)
         while True:
             try:
@@ -120,7 +137,7 @@ class Journal:
                 state = self.newer(log, state, missing)
 
     def newer(self, log: str, state: State, missing: MissingBlob) -> State:
-        """The state that has replaced one whose blob is gone."""
+        """Return the state that replaced one whose blob is gone, or raise if the blob is lost."""
         newest = self.read(log)
         if newest.head.generation == state.head.generation:
             raise DamagedData(f"the archive has lost {missing}")
@@ -129,62 +146,63 @@ class Journal:
     def commit(self, log: str, decide: Decide) -> State:
         """Write the change that `decide` makes of the newest state, and return the state after.
 
-        `decide` runs again whenever another writer came first. It may decline with None.
+        `decide` runs again whenever another writer came first. It may return None to write nothing.
+        The threads of one process take turns, so that they do not race each other.
         """
         with self._lock:
-            turn = self._writers.setdefault((os.getpid(), log), threading.RLock())
-        with turn:
+            writer_lock = self._writer_locks.setdefault((os.getpid(), log), threading.RLock())
+        with writer_lock:
             deadline = time.monotonic() + _CONTENTION_SECONDS
-            known = self._trusted(log)
-            if known:
-                # A refusal or a no-op stands only when made on a state known to be the newest.
+            cached = self._optimistic_start(log)
+            if cached:
+                # The cached state may be stale, so an error or a no-op is decided again below.
                 try:
-                    change = decide(known.state, self._now())
+                    change = decide(cached.state, self._now())
                 except Exception:
                     change = None
-                if change and self._claim(log, known, change):
+                if change and self._try_insert(log, cached, change):
                     return change.after
-            known = self._refresh(log)
+            cached = self._refresh(log)
             while time.monotonic() < deadline:
                 began = time.monotonic()
                 try:
-                    change = decide(known.state, self._now())
+                    change = decide(cached.state, self._now())
                 except MissingBlob as missing:
-                    self.newer(log, known.state, missing)
-                    known = self._refresh(log)
+                    self.newer(log, cached.state, missing)
+                    cached = self._refresh(log)
                     continue
                 if change is None:
-                    return known.state
-                if self._claim(log, known, change):
+                    return cached.state
+                if self._try_insert(log, cached, change):
                     return change.after
                 # The pause does not grow with the losses, or a loser would keep losing.
                 time.sleep(random.uniform(0, min(2 * (time.monotonic() - began), 0.05)))
-                known = self._refresh(log)
+                cached = self._refresh(log)
         raise Unavailable("too many writers on this conversation; nothing was stored, try again")
 
     def commit_over_damage(self, log: str, salvage: Callable[[], State], decide: Decide) -> bool:
-        """Try once to write to a log that cannot be read, given what `salvage` makes of it.
+        """Try once to write to an unreadable log, on the state that `salvage` reconstructs.
 
-        The change must be a tombstone, after which no reader needs the older rows. Return False
-        if another writer came first.
+        The change must be a tombstone, after which no reader needs the older rows. Return False if
+        another writer came first.
         """
         began = self._clock()
-        known = _Known(salvage(), checked_at=began)
-        change = decide(known.state, self._now())
-        return change is None or self._claim(log, known, change)
+        cached = _CachedLog(salvage(), checked_at=began)
+        change = decide(cached.state, self._now())
+        return change is None or self._try_insert(log, cached, change)
 
     def last_position(self, log: str) -> int:
         newest = next(self._store.scan(log, reverse=True, page=1), None)
         return int(newest.key) if newest else 0
 
     def readable_records(self, log: str) -> Iterator[Record]:
-        """The records that are neither damaged nor blank, newest first."""
+        """Yield the records that are neither damaged nor blank, newest first."""
         for key, value in self._store.scan(log, reverse=True):
-            with suppress(DamagedData, MissingBlob, _Gap):
+            with suppress(DamagedData, MissingBlob, _RowsMissing):
                 yield self._record(log, int(key), value)[0]
 
     def may_hold(self, log: str, position: int, spill: str) -> bool:
-        """Whether the row at this position points to the blob, or is too damaged to tell."""
+        """Return whether the row at this position points to the blob, or is too damaged to tell."""
         row = self._store.get(log, key_of(position))
         try:
             return row is not None and codec.unpack(row).get("spill") == spill
@@ -192,14 +210,16 @@ class Journal:
             return True
 
     def _now(self) -> float:
-        return round(self._clock() * 1000) / 1000  # as it will read back
+        return round(self._clock() * 1000) / 1000  # Records store whole milliseconds.
 
-    def _trusted(self, log: str) -> _Known | None:
-        known = self._recall(log)
-        alone = self._optimistic and known.streak >= 2
-        return known if alone and self._is_recent(known) else None
+    def _optimistic_start(self, log: str) -> _CachedLog | None:
+        """Return the cached log if it is worth writing on top of it without a read."""
+        cached = self._from_cache(log)
+        alone = self._optimistic and cached.streak >= 2
+        return cached if alone and self._is_recent(cached) else None
 
-    def _claim(self, log: str, known: _Known, change: LogChange) -> bool:
+    def _try_insert(self, log: str, cached: _CachedLog, change: LogChange) -> bool:
+        """Try to write the record at the next position, and return whether it is in the log."""
         record, after = change.record, change.after
         if change.wake and (cause := telemetry.request_id.get()):
             record, after = record._replace(cause=cause), after._replace(cause=cause)
@@ -215,34 +235,35 @@ class Journal:
             log,
             key_of(after.position),
             value,
-            after=key_of(known.state.position) if known.state.position else None,
+            after=key_of(cached.state.position) if cached.state.position else None,
             wake_at=record.at if change.wake else None,
             expires_at=after.expires_at if after.head.id else record.at + _TOMBSTONE_SECONDS,
         )
-        if inserted and self._is_recent(known):
-            size = _resized(known.size + len(whole), known.state, after)
-            streak = 0 if change.wake else known.streak + 1
-            self._remember(log, _Known(after, value, began, size, streak))
-        elif not (landed := self._landed(log, known, change)):
-            if inserted:
+        if inserted and self._is_recent(cached):
+            size = _resized(cached.size + len(whole), cached.state, after)
+            streak = 0 if change.wake else cached.streak + 1
+            self._to_cache(log, _CachedLog(after, value, began, size, streak))
+        elif not (stored := self._was_stored(log, cached, change)):
+            if inserted:  # It took a freed position, where no reader will look.
                 self._store.put(log, key_of(after.position), blank_row(record.at, record.op))
             if spill:
                 self._blobs.remove(log, [spill])
-            if landed is None:
+            if stored is None:
                 raise Unavailable("this write stalled for minutes, and its outcome is unknown")
             return False
         if change.wake:
             self.on_wake(Wake(log, key_of(after.position), record.at))
         return True
 
-    def _is_recent(self, known: _Known) -> bool:
-        """Whether the position after `known` cannot yet have been both taken and freed."""
-        return 0 <= self._clock() - known.checked_at < _TRUST
+    def _is_recent(self, cached: _CachedLog) -> bool:
+        """Return whether the read is too recent for the next position to be taken and freed."""
+        return 0 <= self._clock() - cached.checked_at < _FRESH_SECONDS
 
-    def _landed(self, log: str, known: _Known, change: LogChange) -> bool | None:
-        """Whether the record is in the log, or None if an erase has removed the evidence.
+    def _was_stored(self, log: str, cached: _CachedLog, change: LogChange) -> bool | None:
+        """Return whether the record is in the log, or None if the evidence has been removed.
 
-        Even a refused write may be the driver's retry of one that landed.
+        Even a refused insert may have succeeded: the driver may have retried a write whose first
+        attempt was stored.
         """
         record, after = change.record, change.after
         state = self.read(log)
@@ -251,7 +272,7 @@ class Journal:
         if record.entries and after.position >= state.head.floor:
             return False
         row = self._store.get(log, key_of(after.position))
-        if self._is_recent(known):
+        if self._is_recent(cached):
             return row is not None and codec.unpack(row)["op"] == record.op
         if not record.entries:
             return None
@@ -267,34 +288,36 @@ class Journal:
 
         return self.using(log, is_archived)
 
-    def _refresh(self, log: str) -> _Known:
-        known, last = self._recall(log), None
+    def _refresh(self, log: str) -> _CachedLog:
+        """Bring the cached log up to date, starting afresh if a sweep races the read."""
+        cached, last = self._from_cache(log), None
         for _ in range(_READ_ATTEMPTS):
             try:
-                known = self._read_after(log, known)
-            except (_Gap, MissingBlob, DamagedData) as error:
+                cached = self._read_after(log, cached)
+            except (_RowsMissing, MissingBlob, DamagedData) as error:
                 # Rows go only after a newer record has released them. So if none has been written
                 # since the last attempt, this was no race.
-                known, earlier, last = _Known(), last, self.last_position(log)
+                cached = _CachedLog()
+                earlier, last = last, self.last_position(log)
                 if last == earlier:
                     if isinstance(error, DamagedData):
                         raise
                     raise codec.damaged(f"the log {log}, which lacks a record,") from None
             else:
-                self._remember(log, known)
-                return known
+                self._to_cache(log, cached)
+                return cached
         raise Unavailable("the conversation kept changing while it was read; try again")
 
-    def _read_after(self, log: str, known: _Known) -> _Known:
-        """Read from the newest row back to `known`, or to the newest checkpoint's floor."""
+    def _read_after(self, log: str, cached: _CachedLog) -> _CachedLog:
+        """Read from the newest row back to `cached`, or to the newest checkpoint's floor."""
         began = self._clock()
         records: list[Record] = []
         tail, size, floor = b"", 0, 0
-        for position, value in self._rows_back(log, known.state.position):
+        for position, value in self._rows_back(log, cached.state.position):
             tail = tail or value
-            if position == known.state.position and value == known.tail:
+            if position == cached.state.position and value == cached.tail:
                 if not records:
-                    return known._replace(checked_at=began)
+                    return cached._replace(checked_at=began)
                 break
             record, weight = self._record(log, position, value)
             records.append(record)
@@ -302,40 +325,40 @@ class Journal:
             if not floor and (checkpoint := record.checkpoint):
                 floor = checkpoint.head.floor
             if position <= floor:
-                known = _Known(State(position - 1))
+                cached = _CachedLog(State(position - 1))
                 break
         else:
-            if records or known.state.position:
-                raise _Gap
-            return _Known(checked_at=began)
-        state = known.state.then(reversed(records))
-        return _Known(state, tail, began, _resized(known.size + size, known.state, state))
+            if records or cached.state.position:
+                raise _RowsMissing
+            return _CachedLog(checked_at=began)
+        state = cached.state.then(reversed(records))
+        return _CachedLog(state, tail, began, _resized(cached.size + size, cached.state, state))
 
     def _record(self, log: str, position: int, value: bytes) -> tuple[Record, int]:
-        """The record that a row holds or points to, and its size in bytes."""
+        """Return the record that a row holds or points to, and its size in bytes."""
         with codec.decoding(f"record {position} of the log {log}"):
             row = codec.unpack(value)
             if "spill" in row:
                 value = self._blobs.read(log, codec.known(row, ("v", "at", "op", "spill"))["spill"])
                 row = codec.unpack(value)
             if "blank" in row:
-                raise _Gap
+                raise _RowsMissing
             return codec.load_record(row), len(value)
 
     def _rows_back(self, log: str, start: int) -> Iterator[tuple[int, bytes]]:
         expected = None
         for key, value in self._store.scan(log, start=key_of(start), reverse=True, page=_PAGE):
             if expected not in (None, int(key)):
-                raise _Gap
+                raise _RowsMissing
             expected = int(key) - 1
             yield int(key), value
 
-    def _recall(self, log: str) -> _Known:
-        return self._cache.get(log) or _Known()
+    def _from_cache(self, log: str) -> _CachedLog:
+        return self._cache.get(log) or _CachedLog()
 
-    def _remember(self, log: str, known: _Known) -> None:
-        if known.state.position:
-            self._cache.put(log, known)
+    def _to_cache(self, log: str, cached: _CachedLog) -> None:
+        if cached.state.position:
+            self._cache.put(log, cached)
         else:
             self._cache.pop(log)
 

@@ -1,4 +1,7 @@
-"""API keys. Only a hash is stored; a key is random, so a slow hash would add nothing."""
+"""Creates, checks and revokes API keys.
+
+Only a key's hash is stored. Keys are random, so a slow password hash would add nothing.
+"""
 
 import hashlib
 import hmac
@@ -27,7 +30,7 @@ class Principal(NamedTuple):
     """The user that this call is for: the key's, or the one that the request names."""
 
     def naming(self, user_id: str | None) -> "Principal":
-        """The caller of a request with this `user_id`. A user's key can name only that user."""
+        """Return the caller of a request that names `user_id`. A user's key can name no other."""
         if self.user is not None and user_id not in (None, self.user):
             raise Forbidden("this key is for another user", "user_id")
         return Principal(self.tenant, self.user, self.user or user_id)
@@ -78,12 +81,12 @@ class Keys:
         self._store.delete(_PARTITION, [key_id])
 
     def any_revoked(self) -> bool:
-        """Whether a key was ever revoked. This tells a store with no keys left from a new one."""
+        """Return whether a key was ever revoked, which tells an emptied store from a new one."""
         return self._store.get(*_REVOKED_MARK) is not None
 
 
 def bearer_token(authorization: str) -> str:
-    """The token of an Authorization header, or nothing if it has another scheme."""
+    """Return the token of an Authorization header, or an empty string for another scheme."""
     scheme, _, token = authorization.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 

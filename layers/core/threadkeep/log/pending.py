@@ -11,7 +11,7 @@ caller, an owed summary is pending until some worker writes it.
 from typing import Literal
 
 from threadkeep.log import timers
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 StepName = Literal["forget", "forget_keys", "expire", "scrub", "compaction", "idle", "catch_up"]
 """The steps that a worker can take, most urgent first. Telemetry reports them by these names."""

@@ -1,22 +1,25 @@
-"""Idempotency keys: recognising a request that has been made before."""
+"""Recognises a retried request by its idempotency key."""
 
 from typing import Any
 
 from threadkeep.core import changes, jsonvalue, names
 from threadkeep.core.errors import Conflict
 from threadkeep.core.head import Receipt
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 
 def fingerprints(key: str | None, body: Any) -> tuple[str, str] | None:
-    """The fingerprints of a request's key and of its body, whatever the order of its fields."""
+    """Return the fingerprints of a request's key and body. The order of fields is ignored."""
     if key is None:
         return None
     return names.fingerprint(jsonvalue.encode(key)), names.fingerprint(jsonvalue.canonical(body))
 
 
 def earlier(snapshot: Snapshot, request: tuple[str, str] | None) -> Receipt | None:
-    """The receipt of the first request with this key, if this one is a retry of it."""
+    """Return the original request's receipt if this request is a retry, or else None.
+
+    Raise `Conflict` if the key was used with another body, or if the original has been erased.
+    """
     if request is None:
         return None
     if changes.was_erased(snapshot.head, snapshot.now, request):

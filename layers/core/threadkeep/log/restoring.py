@@ -1,7 +1,7 @@
-"""Rebuilding a conversation from pages, each stored whole or not at all.
+"""Imports a conversation from pages, each of which is stored whole or not at all.
 
 Messages that the source had archived, and those of every page but the last, go straight to the
-archive. So the live log stays short however long the conversation is, and no worker need keep up.
+archive. So the live log stays short however long the conversation is, and no worker has to keep up.
 """
 
 from collections.abc import Callable
@@ -17,15 +17,17 @@ from threadkeep.log import editing, writing
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
 from threadkeep.log.segments import ArchiveDraft
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 
-# Until it is complete a conversation says so, and is not summarised: its summary is on the way.
+# A partly imported conversation is marked in its metadata. It is not summarised, because its
+# summary arrives with the last page.
 _PARTIAL_METADATA = {"threadkeep": "partly imported"}
 _PARTIAL_POLICY = {"strategy": "trim_last"}
 
 
 class SourceState(NamedTuple):
-    """What the source had made of its messages."""
+    """The exported conversation's counters, prompt, pins and summary."""
 
     last_seq: int
     appended_at: float
@@ -40,8 +42,10 @@ class SourceState(NamedTuple):
 
 @dataclass(frozen=True)
 class Page:
+    """One page of an import, which holds the messages that follow the seq `after`."""
+
     addition: writing.Addition
-    """Its settings take effect with the last page."""
+    """The page's messages, and the settings that take effect with the last page."""
     after: int
     created_at: float | None
     is_dated: bool
@@ -54,15 +58,17 @@ class Page:
 
 
 def is_partial(snapshot: Snapshot) -> bool:
+    """Return whether an import of this conversation has begun and not finished."""
     return snapshot.exists and snapshot.head.metadata == _PARTIAL_METADATA
 
 
 def restore(
     service: Service, caller: Principal, page: Page, prepare: Callable[[Snapshot], None]
 ) -> tuple[int, bool]:
-    """Return how many messages were added, and whether anything changed.
+    """Store a page. Return how many messages were added, and whether anything changed.
 
-    `prepare` is given the partial conversation, before the worker is woken for it.
+    Sending a page again is safe. `prepare` is called with the partly imported conversation, before
+    the worker is woken for it.
     """
     if progress := page.progress:
         marks = [progress.summary.through, progress.summary.cut, progress.archived_through]
@@ -72,7 +78,7 @@ def restore(
 
     def add(snapshot: Snapshot) -> LogChange | None:
         nonlocal added
-        added = not _holds(snapshot, page)
+        added = not _is_stored(snapshot, page)
         return _add(snapshot, page) if added else None
 
     def finish(snapshot: Snapshot) -> LogChange | None:
@@ -87,8 +93,8 @@ def restore(
     return len(page.addition.entries) if added else 0, added or finished
 
 
-def _holds(snapshot: Snapshot, page: Page) -> bool:
-    """Whether the page is stored. If not, it is the next one, or this raises."""
+def _is_stored(snapshot: Snapshot, page: Page) -> bool:
+    """Return True if the page is already stored and False if it comes next. Otherwise raise."""
     head, addition = snapshot.head, page.addition
     last_seq = snapshot.check_seq(None)
     if last_seq < page.after and (is_partial(snapshot) or not snapshot.exists):
@@ -96,15 +102,15 @@ def _holds(snapshot: Snapshot, page: Page) -> bool:
     if not snapshot.exists:
         return False
     if page.created_at is not None and abs(page.created_at - head.created_at) > 1e-5:
-        raise _other(page, "it began at another time")
+        raise _id_conflict(page, "it began at another time")
     if addition.user_id not in (None, head.user_id):
-        raise _other(page, "it has another user")
+        raise _id_conflict(page, "it has another user")
     if addition.entries and is_partial(snapshot) and last_seq == page.after:
         return False
     stored = snapshot.entries(page.after + 1, page.last_seq)
     for entry in addition.entries:
         if (found := next(stored, None)) is None or not _is_same(found, entry, page.is_dated):
-            raise _other(page, f"it differs at seq {entry.seq}")
+            raise _id_conflict(page, f"it differs at seq {entry.seq}")
     return True
 
 
@@ -117,7 +123,7 @@ def _is_same(stored: Entry, entry: Entry, is_dated: bool) -> bool:
     )
 
 
-def _other(page: Page, reason: str) -> Conflict:
+def _id_conflict(page: Page, reason: str) -> Conflict:
     return Conflict(
         f"another conversation has the id {page.addition.conversation_id!r} ({reason}): "
         "erase it, or import this one under a new id",
@@ -127,7 +133,7 @@ def _other(page: Page, reason: str) -> Conflict:
 
 def _add(snapshot: Snapshot, page: Page) -> LogChange:
     if snapshot.exists and snapshot.state.live:
-        raise _other(page, "it has later messages")
+        raise _id_conflict(page, "it has later messages")
     service, entries = snapshot.service, page.addition.entries
     partial = replace(
         page.addition, policy=_PARTIAL_POLICY, metadata=_PARTIAL_METADATA, system=None
@@ -156,21 +162,22 @@ def _add(snapshot: Snapshot, page: Page) -> LogChange:
 
 
 def _finish(snapshot: Snapshot, page: Page) -> LogChange:
+    """Build the change that ends an import, by applying the real settings and the summary."""
     addition, progress, counters = page.addition, page.progress, snapshot.state.counters
     if counters.last_seq != page.last_seq:
-        raise _other(page, "it has later messages")
+        raise _id_conflict(page, "it has later messages")
     head = replace(
         snapshot.head, generation=snapshot.head.generation + 1, metadata=addition.metadata or {}
     )
     if progress is None:
-        # New to threadkeep, so it keeps the default expiry, as an append would have given it.
+        # The history is not from an export, so it keeps the default TTL as an append would.
         expiry = {name: value for name, value in head.policy.items() if name == "ttl_seconds"}
         head = changes.with_prompt(head, counters, (), addition.system)
         return snapshot.checkpoint(replace(head, policy=expiry | addition.policy), wake=True)
     if snapshot.state.live and snapshot.state.live[0].seq <= progress.archived_through:
         raise InvalidRequest("end.progress: archived_through has changed", "end.progress")
     head = replace(
-        _with_copies(snapshot, head, progress, addition.system),
+        _with_prompt_and_pins(snapshot, head, progress, addition.system),
         policy=addition.policy,
         default_policy=addition.default_policy,
         revised=progress.revised,
@@ -182,10 +189,10 @@ def _finish(snapshot: Snapshot, page: Page) -> LogChange:
     return snapshot.checkpoint(head, counters, wake=True)
 
 
-def _with_copies(
+def _with_prompt_and_pins(
     snapshot: Snapshot, head: Head, progress: SourceState, system: Entry | None
 ) -> Head:
-    """The head with the source's system prompt and pins."""
+    """Return the head with the source's system prompt and pins."""
     if not set(progress.prompt) <= set(progress.opening) <= set(head.opening):
         raise InvalidRequest("end.progress: its opening is not this history's", "end.progress")
     prompt = [*([system] if system else []), *map(snapshot.entry, sorted(set(progress.prompt)))]
@@ -194,5 +201,5 @@ def _with_copies(
         if (entry := next(snapshot.entries(seq, seq), None)) is None:
             raise InvalidRequest(f"end.progress: there is no message {seq} to pin", "end.progress")
         head = changes.with_pin(head, Pin(seq, (entry,)))
-    # Outside the limit, as at the source: a call's results may have come after it was pinned.
+    # Whole groups are not held to the size limit, since results may have arrived after the pin.
     return replace(head, pins=tuple(editing.pin_of(snapshot, pin.seq) for pin in head.pins))

@@ -1,7 +1,8 @@
-"""The archive: immutable gzip JSON Lines segments, found through a tree that the head roots.
+"""Keeps archived messages in immutable segments, which are gzipped JSON Lines files.
 
-The tree keeps a checkpoint small however long the history, and makes every change to the
-archive take effect with the one write that commits the checkpoint.
+The segments are the leaves of a tree whose roots are the head's `manifest`. The tree keeps a
+checkpoint small however long the history is. It also makes a change to the archive atomic: the
+change takes effect with the one write that commits the checkpoint.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +26,8 @@ _CACHE_BYTES = 16 * limits.MB
 
 
 class Segments:
+    """Reads the archive's tree. Blobs never change, so the cached ones are never stale."""
+
     def __init__(self, blobs: Blobs) -> None:
         self.blobs = blobs
         self._cache: Cache[tuple[str, str], tuple[Any, int]] = Cache(
@@ -34,7 +37,7 @@ class Segments:
     def entries(
         self, log: str, head: Head, first: int = 1, last: int = LAST, *, reverse: bool = False
     ) -> Iterator[Entry]:
-        """The archived messages from `first` to `last` that are not hidden, read as needed."""
+        """Lazily yield the archived messages from `first` to `last` that are not hidden."""
         for node in self.nodes(log, head.manifest, first, last, reverse=reverse):
             if node.level == 0:
                 entries = self.segment(log, node)
@@ -51,7 +54,7 @@ class Segments:
         *,
         reverse: bool = False,
     ) -> Iterator[Node]:
-        """The pages and segments that overlap the range, each page before what it lists."""
+        """Yield the pages and segments that overlap the range, each page before its children."""
         for node in reversed(roots) if reverse else roots:
             if node.first <= last and first <= node.last:
                 yield node
@@ -74,22 +77,25 @@ class Segments:
         return self._load(log, node.name, parse)
 
     def summary_before(self, log: str, head: Head, seq: int) -> Summary:
-        """The newest stored summary that knows nothing of `seq`, when the current one does."""
-        earlier = [fallback for fallback in head.earlier_summaries if fallback.cut < seq]
+        """Return the newest earlier summary that ends before `seq`.
+
+        The result is empty if there is none, or if the current summary's text ends before `seq`.
+        """
+        earlier = [stored for stored in head.earlier_summaries if stored.cut < seq]
         if not earlier or head.summary.through < seq:
             return Summary()
         return self.summary(log, earlier[-1])
 
-    def summary(self, log: str, fallback: EarlierSummary) -> Summary:
+    def summary(self, log: str, stored: EarlierSummary) -> Summary:
         def parse(data: bytes) -> Summary:
             return codec.load_summary(codec.known(codec.unpack(data), ("v", "summary"))["summary"])
 
-        return self._load(log, fallback.name, parse)
+        return self._load(log, stored.name, parse)
 
     def collect(self, log: str, head: Head) -> bool:
-        """Remove the blobs that the head no longer names. Say if any await its next checkpoint."""
+        """Remove the blobs that the head no longer names. The result is as for `Blobs.collect`."""
         named = {node.name for node in self.nodes(log, head.manifest)}
-        named |= {fallback.name for fallback in head.earlier_summaries}
+        named |= {stored.name for stored in head.earlier_summaries}
         return self.blobs.collect(log, head, named)
 
     def _load(self, log: str, name: str, parse: Callable[[bytes], T]) -> T:
@@ -103,7 +109,10 @@ class Segments:
 
 
 class ArchiveDraft:
-    """Blobs written for a checkpoint that is not yet committed onto `generation`."""
+    """Writes the blobs for a checkpoint that is to be committed on top of `generation`.
+
+    No reader sees them before that commit. If it never happens, they are collected as garbage.
+    """
 
     def __init__(self, segments: Segments, log: str, conversation_id: str, generation: int) -> None:
         self._segments, self._log = segments, log
@@ -112,7 +121,7 @@ class ArchiveDraft:
     def extend(
         self, roots: Sequence[Node], entries: Iterable[Entry], at_seq: int
     ) -> tuple[Node, ...]:
-        """Archive messages that come after all in `roots`."""
+        """Archive messages that follow all those under `roots`, and return the new roots."""
         nodes = list(roots)
         for segment in self._write_segments(entries, at_seq):
             nodes.append(segment)
@@ -137,6 +146,7 @@ class ArchiveDraft:
         return tuple(nodes)
 
     def keep(self, summary: Summary) -> EarlierSummary:
+        """Store a summary as a blob, and return the reference for the head."""
         data = codec.pack({"summary": codec.dump_summary(summary)})
         return EarlierSummary(summary.cut, self._write("summary", blobs.PART, data))
 

@@ -1,25 +1,29 @@
-"""The one timer row of a log, which wakes the worker when there is next work to do."""
+"""Manages each subject's timer: the one row that wakes the worker when work is next due."""
 
 from threadkeep.core.ports import Store, Wake
 from threadkeep.log import codec
 
 KEY = "timer"
-ASKED = "~"
-"""Leads the key of a row that exists only to wake the worker once."""
+ONE_SHOT_PREFIX = "~"
+"""Starts the key of a row that exists only to wake the worker once."""
 
 
 def partition(subject: str) -> str:
-    """Where the worker keeps its own rows about a subject."""
+    """Return the partition in which the worker keeps its own rows about a subject."""
     return f"{subject}/work"
 
 
 def set_for(store: Store, subject: str) -> float:
-    """The timer's time, or 0 if there is no timer."""
+    """Return the time that the timer is set for, or 0 if there is no timer."""
     return codec.number_in(store.get(partition(subject), KEY), "at")
 
 
 def arm(store: Store, subject: str, at: float, now: float, *, fired: float | None = None) -> None:
-    """Have the worker woken at `at` or before. `fired` is the time of a wake-up now used up."""
+    """Make sure that the worker is woken at `at` or earlier.
+
+    `fired` is the time of the timer that started the current job. That timer is used up, so it is
+    replaced even if this process's clock says that it is still to come.
+    """
     armed = set_for(store, subject)
     if not now < armed <= at or (fired and abs(armed - fired) < 0.01):
         # With `set` in it the value always changes, and only a change reaches DynamoDB's stream.
@@ -27,8 +31,8 @@ def arm(store: Store, subject: str, at: float, now: float, *, fired: float | Non
 
 
 def done(store: Store, wake: Wake) -> None:
-    """Take back a wake-up that has been answered. A timer is replaced by the job itself."""
-    if wake.key.startswith(ASKED):
+    """Clear a wake-up that has been answered. The job itself replaces or removes a timer."""
+    if wake.key.startswith(ONE_SHOT_PREFIX):
         store.delete(wake.partition, [wake.key])
     elif wake.key != KEY:
         store.settle(wake)

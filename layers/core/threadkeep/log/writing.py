@@ -1,4 +1,4 @@
-"""Creating a conversation, changing its settings and adding messages: one record does all."""
+"""Builds the one record that creates a conversation, changes its settings and adds messages."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,14 +11,17 @@ from threadkeep.core.head import Head
 from threadkeep.core.state import Checkpoint
 from threadkeep.log import erasure_tokens, guest_forks
 from threadkeep.log.journal import LogChange
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 
-# One wake-up is enough while a worker is on its way; this repeats it in case that one was lost.
+# While compaction stays due, appends repeat the wake-up this often, in case it was lost.
 _REMIND_SECONDS = 120
 
 
 @dataclass(slots=True)
 class Addition:
+    """The messages and settings that one request adds to a conversation."""
+
     tenant: str
     conversation_id: str
     format: str
@@ -37,9 +40,10 @@ def add(
     addition: Addition,
     check: Callable[[Snapshot], object] = lambda after: None,
 ) -> LogChange:
-    """The change that makes the addition, on a new conversation if there is none.
+    """Build the change that applies the addition, creating the conversation if there is none.
 
-    `check` sees the outcome before anything is written, and may refuse it.
+    `check` sees the resulting snapshot before anything is written, and may raise to refuse it. The
+    directory is updated here, so that it lists the conversation before the record is stored.
     """
     if addition.erasure_token is not None:
         erasure_tokens.check_conversation(before, addition.erasure_token)
@@ -47,7 +51,7 @@ def add(
         (before.head, before.state.counters) if before.exists else opening(before, addition)
     )
     head = changes.with_prompt(
-        _settled(before.service, old, addition), counters, addition.entries, addition.system
+        _with_settings(before.service, old, addition), counters, addition.entries, addition.system
     )
     unchanged = head is before.head and addition.entries
     checkpoint = None if unchanged else before.state.checkpoint(head, counters)
@@ -76,10 +80,11 @@ def _list_for_user(before: Snapshot, head: Head, user_id: str, token: str | None
 
 
 def opening(before: Snapshot, addition: Addition) -> Checkpoint:
+    """Return the checkpoint of a new, empty conversation."""
     head, counters = changes.opened(
         before.state, before.now, addition.tenant, addition.conversation_id, addition.format
     )
-    # A default deadline is taken only now, so that a new default never erases old conversations.
+    # The default TTL is copied only at creation, so a new default never erases old conversations.
     if ttl := addition.default_policy.get(
         "ttl_seconds", before.service.settings.policy.ttl_seconds
     ):
@@ -87,7 +92,8 @@ def opening(before: Snapshot, addition: Addition) -> Checkpoint:
     return Checkpoint(head, counters)
 
 
-def _settled(service: Service, head: Head, addition: Addition) -> Head:
+def _with_settings(service: Service, head: Head, addition: Addition) -> Head:
+    """Apply the addition's user, policy and metadata. Return `head` itself if it has none."""
     if head.user_id is None and addition.user_id is not None:
         head = replace(head, user_id=addition.user_id)
     policy = head.policy | addition.policy
@@ -112,8 +118,9 @@ def _with_policy(service: Service, old: Head, head: Head) -> Head:
 
 
 def _leaves_work(before: Snapshot, after: Snapshot) -> bool:
+    """Return whether the record must wake the worker. Most appends need not."""
     if not before.state.live_records or before.head.epoch != after.head.epoch:
-        return True  # new, or back from idle: its timer must be set
+        return True  # The conversation is new or was idle, so its timer must be set.
     if before.head is not after.head and _settings(before.head) != _settings(after.head):
         return True
     if after.state.counters.appended_at - before.state.counters.appended_at >= limits.PAUSE_SECONDS:

@@ -1,8 +1,4 @@
-"""The embedded worker: threads that take the place of the stream and the queue.
-
-The marks are in the store, so nothing is lost when a process exits with work pending. Any two
-jobs may safely overlap: the queues and leases here only share out time and save model calls.
-"""
+"""Runs the worker on threads in an embedded process, in place of AWS's stream and queue."""
 
 import math
 import os
@@ -26,13 +22,14 @@ from threadkeep.worker.worker import Worker
 _JOBS, _MOST_JOBS = 4, 128
 _STUCK_SECONDS = 5.0
 _POLL_SECONDS, _TICK_SECONDS = 2.0, 0.25
-# A mark is left this long to the process that made it, which has the model and hook meant for it.
-_COURTESY_SECONDS = 5.0
+# Other processes leave a wake-up this long to the one that wrote it, which has the model and the
+# hook that were meant for it.
+_HEAD_START_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 30.0
 _BATCH = 500
 
 Wakes = dict[Wake, bool]
-"""One subject's wake-ups, and whether each should retry a failing model now."""
+"""One subject's wake-ups, each with whether it should retry a failing model at once."""
 
 
 @dataclass(eq=False)
@@ -46,22 +43,29 @@ class _Job:
 
 @dataclass
 class _Lane:
-    """Runs a few jobs at a time. Whenever all of them hang, it makes room for as many again."""
+    """A queue of subjects with the jobs that are running from it.
 
-    most: float
+    It runs `_JOBS` jobs at a time. If none starts or ends for `_STUCK_SECONDS`, all of them count
+    as stuck, and the lane makes room for as many again, up to `max_jobs`.
+    """
+
+    max_jobs: float
     queued: dict[str, Wakes] = field(default_factory=dict)
     jobs: set[_Job] = field(default_factory=set)
-    moved_at: float = 0.0
+    last_progress_at: float = 0.0
 
     def room(self) -> float:
-        if time.monotonic() - self.moved_at > _STUCK_SECONDS:
+        """Return how many more jobs may start now."""
+        if time.monotonic() - self.last_progress_at > _STUCK_SECONDS:
             for job in self.jobs:
                 job.is_stuck = True
         stuck = sum(job.is_stuck for job in self.jobs)
-        return min(stuck + max(stuck, _JOBS), self.most) - len(self.jobs)
+        return min(stuck + max(stuck, _JOBS), self.max_jobs) - len(self.jobs)
 
 
 class _Failure(NamedTuple):
+    """A job that raised. Its wake-ups are left alone for `pause` seconds after `at`."""
+
     error: BaseException
     wakes: Wakes
     at: float
@@ -69,7 +73,22 @@ class _Failure(NamedTuple):
 
 
 class Background:
-    """Threads start with `start` or the first wake-up, and never keep the process alive."""
+    """Decides when, and on which thread, `Worker` runs each job.
+
+    Wake-ups arrive in two ways. The journal reports this process's own as it writes them. A
+    dispatcher thread also polls the store for timers and for those that other processes left.
+    Wake-ups are queued by subject, and each job runs on a thread of its own and answers all that
+    its subject had queued. A subject with text to erase moves to a second lane, so that it never
+    waits behind a model. A job that raises is retried with exponential backoff.
+
+    Every wake-up stays in the store until its job has finished, so nothing is lost when the process
+    exits. Any two jobs may safely overlap: the lanes and leases only share out time and save model
+    calls.
+
+    The condition `_changed` guards the lanes and the failure records. Never call the store or the
+    worker while holding it. Threads start with `start` or the first wake-up, and never keep the
+    process alive. A forked child starts with no threads and empty queues.
+    """
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._service = worker, worker.service
@@ -83,8 +102,8 @@ class Background:
         self._dispatcher: threading.Thread | None = None
         # Erasure and expiry have their own lane, so that they never queue behind a model.
         self._ordinary, self._erasing = _Lane(_MOST_JOBS), _Lane(math.inf)
-        self._unsorted: dict[str, None] = {}
-        """The subjects in the ordinary queue that may belong in the other."""
+        self._unclassified: dict[str, None] = {}
+        """The subjects in the ordinary queue that have not yet been checked for text to erase."""
         self._failing: set[str] = set()
         self._failures: dict[str, _Failure] = {}
 
@@ -95,9 +114,10 @@ class Background:
                 self._dispatcher.start()
 
     def drain(self) -> None:
-        """Return once all work that is due has been done. Then raises what made a job fail.
+        """Wait until all work that is due has been done, then raise the error of any failed job.
 
-        A failing model is no such error: it is asked once more, and shown in the status.
+        A failing model does not count as an error: it is tried once more, and the conversation's
+        status shows the outcome.
         """
         self.start()
         with self._changed:
@@ -111,7 +131,8 @@ class Background:
                 self._changed.wait_for(self._is_idle)
                 errors = [failure.error for failure in self._failures.values()]
             # A store's list of what is due may lag behind what has been settled.
-            if self._stopped or not (fresh := self._due(_BATCH + len(seen)) - seen):
+            fresh = set() if self._stopped else self._due(_BATCH + len(seen)) - seen
+            if not fresh:
                 break
             seen = seen | fresh
         if errors:
@@ -124,7 +145,7 @@ class Background:
             self._changed.notify_all()
             self._changed.wait_for(lambda: not self._jobs(), wait)
             jobs = self._jobs()
-        with suppress(Exception):  # a lease also runs out by itself
+        with suppress(Exception):  # A lease also runs out by itself.
             for job in jobs:
                 job.lease.release()
         if self._dispatcher:
@@ -144,17 +165,19 @@ class Background:
         self._submit(wake)
 
     def _submit(self, wake: Wake, *, retry_now: bool = False) -> None:
+        """Queue a wake-up, unless a running job is already answering it."""
         subject = names.subject_of(wake.partition)
         with self._changed:
             if not retry_now and any(wake in job.wakes for job in self._jobs()):
                 return
             if (wakes := self._erasing.queued.get(subject)) is None:
                 wakes = self._ordinary.queued.setdefault(subject, {})
-                self._unsorted[subject] = None
+                self._unclassified[subject] = None
             wakes[wake] = retry_now
             self._changed.notify_all()
 
     def _dispatch(self) -> None:
+        """Poll, start jobs, renew leases and move erasures to their lane, until stopped."""
         started, poll_at = self._service.clock(), 0.0
         while not self._stopped:
             if poll_at <= (began := time.monotonic()):
@@ -167,7 +190,7 @@ class Background:
                 with self._reporting("could not start a job"):
                     self._start_jobs()
                 jobs = self._jobs()
-                subject = self._unsorted.popitem()[0] if self._unsorted else None
+                subject = self._unclassified.popitem()[0] if self._unclassified else None
                 if not (subject or self._stopped):
                     self._changed.wait(_TICK_SECONDS if jobs else poll_at - time.monotonic())
             with self._reporting("could not renew a lease"):
@@ -176,9 +199,10 @@ class Background:
             if subject and self._has_text_to_erase(subject):
                 with self._changed:
                     self._erasing.queued[subject] = self._ordinary.queued.pop(subject)
-                    self._unsorted.pop(subject, None)
+                    self._unclassified.pop(subject, None)
 
     def _poll(self, started: float) -> None:
+        """Queue the store's due wake-ups that are not queued, running or in a backoff."""
         with self._changed:
             waiting = [*self._ordinary.queued.values(), *self._erasing.queued.values()]
             waiting += (job.wakes for job in self._jobs())
@@ -186,7 +210,7 @@ class Background:
                 f.wakes for f in self._failures.values() if time.monotonic() < f.at + f.pause
             )
             known = {wake for wakes in waiting for wake in wakes}
-        before = max(started, self._service.clock() - _COURTESY_SECONDS)
+        before = max(started, self._service.clock() - _HEAD_START_SECONDS)
         fresh = sorted(self._due(_BATCH + len(known)) - known, key=lambda wake: wake.at)
         with self._changed:
             for wake in fresh:
@@ -202,27 +226,31 @@ class Background:
                 if not (subject := next((s for s in lane.queued if s not in busy), None)):
                     break
                 job = _Job(subject, lane.queued.pop(subject), Lease(self._service, subject))
-                self._unsorted.pop(subject, None)
+                self._unclassified.pop(subject, None)
                 threading.Thread(None, self._work, "threadkeep", (lane, job), daemon=True).start()
                 lane.jobs.add(job)
-                lane.moved_at = time.monotonic()
+                lane.last_progress_at = time.monotonic()
 
     def _has_text_to_erase(self, subject: str) -> bool:
-        with suppress(Exception):  # the subject's job will meet it too, and report it
+        with suppress(Exception):  # The subject's job hits the same error, and reports it.
             return self._worker.has_text_to_erase(subject)
         return False
 
     def _work(self, lane: _Lane, job: _Job) -> None:
+        """Run a job on its own thread, and record how it ended."""
         subject, failing, error = job.subject, False, None
         try:
             failing = self._run(job)
-        except BaseException as raised:  # even a hook's SystemExit must not strand the job
+        except BaseException as raised:  # Even a hook's SystemExit must not strand the job.
             error = raised
             self._report(f"background work on {subject} failed and will be tried again", error)
         with self._changed:
             lane.jobs.remove(job)
-            lane.moved_at = time.monotonic()
-            (self._failing.add if failing else self._failing.discard)(subject)
+            lane.last_progress_at = time.monotonic()
+            if failing:
+                self._failing.add(subject)
+            else:
+                self._failing.discard(subject)
             last = self._failures.pop(subject, None)
             if error:
                 pause = min(2 * last.pause, _LONGEST_PAUSE_SECONDS) if last else _POLL_SECONDS
@@ -230,7 +258,11 @@ class Background:
             self._changed.notify_all()
 
     def _run(self, job: _Job) -> bool:
-        """One job answers all of a subject's wake-ups, since it starts after every one of them."""
+        """Wait for the lease if a model may be called, run the job, and return its result.
+
+        As for `Worker.answer`, True means that the model fails. One job can answer all of the
+        subject's wake-ups, because it reads the log after every one of them was written.
+        """
         while self._worker.calls_a_model and not job.lease.take(
             is_urgent=partial(self._has_text_to_erase, job.subject)
         ):
@@ -258,7 +290,7 @@ _instances: WeakSet[Background] = WeakSet()
 
 
 def _reset_all() -> None:
-    """A forked child has none of the threads, and their locks may be held."""
+    """Reset every instance in a forked child, which has no threads but may have held locks."""
     for background in _instances:
         background._reset()
 

@@ -1,4 +1,4 @@
-"""Work that follows a conversation without changing it."""
+"""Background work that derives something from a conversation without changing its log."""
 
 from copy import deepcopy
 from dataclasses import replace
@@ -8,20 +8,23 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.head import Cleanup
 from threadkeep.log import codec, timers
 from threadkeep.log.eviction import Eviction, Hook
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 _CURSOR = "evicted"
 
 
 class Follower:
-    """Each method may run twice or late, and does nothing unless it is overridden."""
+    """The calls through which the worker keeps derived data, such as an index, up to date.
+
+    Any method may be called twice or late, so each must be idempotent. They do nothing by default.
+    """
 
     def follow(self, snapshot: Snapshot) -> float | None:
-        """Catch up with the conversation. Return when to be called again, if there is a time."""
+        """Catch up with the conversation. Return when to be called again, or None for no timer."""
         return None
 
     def prepare(self, snapshot: Snapshot) -> None:
-        """Do what cannot wait: a summary comes next, and its model may take minutes."""
+        """Do urgent work now, because a summary comes next and its model may take minutes."""
 
     def scrub(self, snapshot: Snapshot) -> None:
         """Remove what was kept of erased messages, without waiting for any model."""
@@ -31,7 +34,10 @@ class Follower:
 
 
 class Evictions(Follower):
-    """Gives the hook each archived segment. The cursor moves after the call: at least once."""
+    """Calls the eviction hook for each archived segment.
+
+    The cursor is saved after the hook returns, so each segment is delivered at least once.
+    """
 
     def __init__(self, hook: Hook) -> None:
         self._hook = hook
@@ -59,7 +65,7 @@ class Evictions(Follower):
 
 
 def _copies(snapshot: Snapshot, first: int, last: int) -> list[Entry]:
-    """The hook may change what it is given; the cached entries must not change."""
+    """Return copies of the entries, so that a hook cannot change the cached ones."""
     return [
         replace(entry, message=deepcopy(entry.message)) for entry in snapshot.entries(first, last)
     ]

@@ -1,4 +1,4 @@
-"""Keeping two processes from paying for one summary. Nothing depends on it for safety."""
+"""Keeps two processes from paying for the same summary. Correctness never depends on it."""
 
 import math
 import threading
@@ -11,9 +11,10 @@ _SHORTEST_LEASE_SECONDS, _LONGEST_LEASE_SECONDS = 3.0, 30.0
 
 
 class Lease:
-    """A row that tells other processes that a subject is being worked on.
+    """A row that tells other processes that a job is running on a subject.
 
-    It runs for about as long again as the job has, so a crash delays little and renewals are few.
+    Each term lasts about as long as the job has run so far, within fixed limits. So a crash delays
+    other processes little, and a long job needs few renewals.
     """
 
     def __init__(self, service: Service, subject: str) -> None:
@@ -23,6 +24,7 @@ class Lease:
         self._began, self._renew_at = 0.0, math.inf
 
     def take(self, is_urgent: Callable[[], bool]) -> bool:
+        """Try to take the lease, and return whether that worked. An urgent job takes it over."""
         if row := self._store.get(*self._row):
             left = codec.number_in(row, "until") - self._clock()
             # A lease that runs far longer than any is given for was set by a wrong clock.
@@ -31,16 +33,17 @@ class Lease:
             self._delete()
         self._began = self._clock()
         with self._lock:
-            value, renew_at = self._term()
+            value, renew_at = self._next_term()
             if taken := self._store.insert(*self._row, value):
                 self._renew_at = renew_at
         return taken
 
     def renew(self) -> None:
+        """Extend the lease if it is held and a third of its term has passed."""
         if self._renew_at <= self._clock():
             with self._lock:
                 if self._renew_at < math.inf:
-                    value, self._renew_at = self._term()
+                    value, self._renew_at = self._next_term()
                     self._store.put(*self._row, value)
 
     def release(self) -> None:
@@ -49,7 +52,8 @@ class Lease:
                 self._renew_at = math.inf
                 self._delete()
 
-    def _term(self) -> tuple[bytes, float]:
+    def _next_term(self) -> tuple[bytes, float]:
+        """Return the row's value for a term that starts now, and the time to renew it."""
         now = self._clock()
         length = min(max(now - self._began, _SHORTEST_LEASE_SECONDS), _LONGEST_LEASE_SECONDS)
         return codec.pack({"until": now + length}), now + length / 3

@@ -1,4 +1,9 @@
-"""The worker's changes to a conversation. Each writes its blobs, then commits one checkpoint."""
+"""The changes that the worker makes to a conversation.
+
+A step writes its blobs first and then commits one checkpoint, so a crash leaves at worst some
+unreferenced blobs. In a step, `snapshot` is the state that the work began on, and `latest` is the
+state at the moment of the commit.
+"""
 
 from dataclasses import replace
 from itertools import islice
@@ -9,61 +14,68 @@ from threadkeep.core.head import EarlierSummary, Head, Pin
 from threadkeep.core.state import State
 from threadkeep.log.journal import LogChange
 from threadkeep.log.segments import ArchiveDraft
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.worker.summary_writer import SummaryWriter
 from threadkeep.worker.sweep import sweep
 
-# An erase or a rewind has at most about this many messages more to summarise again.
-_FALLBACK_EVERY = 200
-_REQUEST_SEARCH = 1_000
+# A summary is stored about once in this many messages, so that an erase or a rewind need not
+# summarise the whole history again.
+_EARLIER_SUMMARY_EVERY = 200
+_REQUEST_SEARCH_MESSAGES = 1_000
 
 
 def expire(snapshot: Snapshot) -> Snapshot:
-    def decide(now: Snapshot) -> LogChange | None:
-        expired = now.head.id is not None and not now.exists
-        return now.change(changes.tombstone(now.state, now.now)) if expired else None
+    """Replace a conversation that has passed its deadline with a tombstone."""
+
+    def decide(latest: Snapshot) -> LogChange | None:
+        expired = latest.head.id is not None and not latest.exists
+        return latest.change(changes.tombstone(latest.state, latest.now)) if expired else None
 
     return snapshot.service.commit(snapshot.log, decide)
 
 
 def forget(snapshot: Snapshot) -> Snapshot:
-    """Unlist the erased conversations, then drop their ids from the log as well."""
+    """Remove erased conversations from the directory, then drop their ids from the head."""
     cleaned = snapshot.head.cleanups
     for cleanup in cleaned:
         snapshot.service.directory.remove(snapshot.log, cleanup)
 
-    def decide(now: Snapshot) -> LogChange | None:
-        left = tuple(cleanup for cleanup in now.head.cleanups if cleanup not in cleaned)
+    def decide(latest: Snapshot) -> LogChange | None:
+        left = tuple(cleanup for cleanup in latest.head.cleanups if cleanup not in cleaned)
         return (
-            None if left == now.head.cleanups else now.checkpoint(replace(now.head, cleanups=left))
+            None
+            if left == latest.head.cleanups
+            else latest.checkpoint(replace(latest.head, cleanups=left))
         )
 
     return snapshot.service.commit(snapshot.log, decide)
 
 
-def bury_strays(snapshot: Snapshot) -> bool:
-    """Remove the blobs of an id that has no conversation. Return whether that took a commit.
+def remove_orphaned_blobs(snapshot: Snapshot) -> bool:
+    """Remove the blobs of an id that has no conversation. Return whether a commit was needed.
 
-    A stalled worker, a fork or a large first append may have left them. One still running must
-    not commit blobs that are gone, so the generation is moved past them first.
+    A stalled worker, a fork or a large first append may have left them. A writer that is still
+    running must not commit blobs that are gone. So recent blobs are spared, and a new tombstone
+    moves the generation past them, which lets the next call remove them.
     """
     service, generation = snapshot.service, snapshot.head.generation
     if not service.segments.collect(snapshot.log, snapshot.head):
         return False
 
-    def decide(now: Snapshot) -> LogChange | None:
-        unmoved = now.head.generation == generation
-        return now.change(changes.tombstone(now.state, now.now)) if unmoved else None
+    def decide(latest: Snapshot) -> LogChange | None:
+        unmoved = latest.head.generation == generation
+        return latest.change(changes.tombstone(latest.state, latest.now)) if unmoved else None
 
     service.commit(snapshot.log, decide)
     return True
 
 
 def drop_unclaimed_spills(snapshot: Snapshot) -> bool:
-    """Remove the blobs of large appends that failed. Return whether that took a commit.
+    """Remove the blobs of large appends that failed. Return whether a commit was needed.
 
-    A blob is written for one log position, and is garbage once another record holds that position.
-    If the position is still free, a stalled writer may yet claim it, so it is taken first.
+    A spill is written for one log position, and is garbage once another record holds that position.
+    If the position is still free, a stalled writer may yet claim it. This then takes the position
+    with a checkpoint that changes nothing, and the next call removes the spill.
     """
     service, position = snapshot.service, snapshot.state.position
     spills = service.blobs.spills(snapshot.log)
@@ -76,8 +88,8 @@ def drop_unclaimed_spills(snapshot: Snapshot) -> bool:
     if position + 1 not in spills.values():
         return False
 
-    def decide(now: Snapshot) -> LogChange | None:
-        return now.checkpoint(now.head) if now.state.position == position else None
+    def decide(latest: Snapshot) -> LogChange | None:
+        return latest.checkpoint(latest.head) if latest.state.position == position else None
 
     service.commit(snapshot.log, decide)
     return True
@@ -86,24 +98,25 @@ def drop_unclaimed_spills(snapshot: Snapshot) -> bool:
 def drop_erased_keys(snapshot: Snapshot) -> Snapshot:
     """Drop the fingerprints of erased requests, once retries of them are no longer refused."""
 
-    def decide(now: Snapshot) -> LogChange | None:
-        left = tuple(keys for keys in now.head.erased_keys if now.now < keys.until)
-        head = replace(now.head, erased_keys=left)
-        return None if left == now.head.erased_keys else now.checkpoint(head)
+    def decide(latest: Snapshot) -> LogChange | None:
+        left = tuple(keys for keys in latest.head.erased_keys if latest.now < keys.until)
+        head = replace(latest.head, erased_keys=left)
+        return None if left == latest.head.erased_keys else latest.checkpoint(head)
 
     return snapshot.service.commit(snapshot.log, decide)
 
 
-def empty_table(snapshot: Snapshot) -> Snapshot:
-    """Archive every live message that is not hidden, and rewrite the archive without the rest.
+def archive_all(snapshot: Snapshot) -> Snapshot:
+    """Archive every live message, and rewrite the archive without the hidden messages.
 
-    This serves an erase, a rewind and an idle conversation alike: all the rows are released.
+    This releases all of the log's earlier rows, which is what an erase, a rewind and an idle
+    conversation each need.
     """
     draft = _draft(snapshot)
     head = replace(snapshot.head, manifest=draft.scrub(snapshot.head.manifest, snapshot.head))
     head = _archived(snapshot, head, draft, snapshot.state.counters.last_seq)
     after = _publish(snapshot, replace(head, hidden=(), scrub_below=snapshot.state.position + 1))
-    sweep(after)  # now, so that an erase never waits for a model
+    sweep(after)  # Sweep at once, since a later step may wait for a model.
     return after
 
 
@@ -117,11 +130,12 @@ def compact(snapshot: Snapshot, summary_writer: SummaryWriter) -> Snapshot:
         head = summary_writer.advance(snapshot, cut)
     through = snapshot.state.counters.last_seq if snapshot.state.is_crowded else cut
     draft = _draft(snapshot)
-    head = _archived(snapshot, _with_fallback(head, draft), draft, through)
+    head = _archived(snapshot, _with_earlier_summary(head, draft), draft, through)
     return _publish(snapshot, replace(head, compact_now=False))
 
 
 def catch_up(snapshot: Snapshot, summary_writer: SummaryWriter) -> Snapshot:
+    """Have the compactor summarise one more chunk of what the roll-up stands in for."""
     return _publish(snapshot, summary_writer.catch_up(snapshot))
 
 
@@ -132,6 +146,7 @@ def _draft(snapshot: Snapshot) -> ArchiveDraft:
 
 
 def _archived(snapshot: Snapshot, head: Head, draft: ArchiveDraft, through: int) -> Head:
+    """Write the live messages up to `through` to the archive. Return a head that names them."""
     if through <= head.archived_through:
         return head
     evicted = [entry for entry in snapshot.state.live if entry.seq <= through]
@@ -144,21 +159,32 @@ def _archived(snapshot: Snapshot, head: Head, draft: ArchiveDraft, through: int)
 
 
 def _request_of(snapshot: Snapshot, evicted: list[Entry]) -> Entry | None:
-    """The request that the live messages continue, so that a context need not fetch it."""
+    """Return the archived request that the live messages continue, if they continue one.
+
+    The head keeps a copy of it, so that building a context need not read the archive.
+    """
     kept = snapshot.state.live[len(evicted) :]
     request = next((entry for entry in reversed(evicted) if entry.is_request), None)
-    if kept[0].is_request if kept else request:
-        return None  # with nothing live a context reads the archive, and finds it there
+    if kept and kept[0].is_request:
+        return None
+    if not kept and request:
+        return None  # With no live messages, a context reads the archive and finds it there.
     older = islice(
-        snapshot.entries(1, snapshot.head.archived_through, reverse=True), _REQUEST_SEARCH
+        snapshot.entries(1, snapshot.head.archived_through, reverse=True), _REQUEST_SEARCH_MESSAGES
     )
     return request or snapshot.head.request or next((e for e in older if e.is_request), None)
 
 
-def _with_fallback(head: Head, draft: ArchiveDraft) -> Head:
-    """Keep earlier summaries ever more sparsely, so that the list stays short."""
+def _with_earlier_summary(head: Head, draft: ArchiveDraft) -> Head:
+    """Store the current summary, if it is time to, for an erase or a rewind to go back to.
+
+    Older summaries are kept at ever wider intervals, so that the list stays short.
+    """
     cut = head.summary.cut
-    if cut - (head.earlier_summaries[-1].cut if head.earlier_summaries else 0) < _FALLBACK_EVERY:
+    if (
+        cut - (head.earlier_summaries[-1].cut if head.earlier_summaries else 0)
+        < _EARLIER_SUMMARY_EVERY
+    ):
         return head
     kept: list[EarlierSummary] = []
     for old, newer in zip(
@@ -170,29 +196,35 @@ def _with_fallback(head: Head, draft: ArchiveDraft) -> Head:
 
 
 def _publish(snapshot: Snapshot, done: Head) -> Snapshot:
-    """Commit the worker's part of `done`, keeping what callers have changed in the meantime."""
+    """Commit the fields of `done` that the worker owns, and keep callers' concurrent changes.
+
+    If the generation has moved, an erase or another worker came first. The work is then discarded
+    with its blobs, so it can never bring back erased text. A head field that a step changes must be
+    listed here, or the change is lost.
+    """
     began, overtaken = snapshot.head, False
 
-    def decide(now: Snapshot) -> LogChange | None:
+    def decide(latest: Snapshot) -> LogChange | None:
         nonlocal overtaken
-        if overtaken := now.head.generation != began.generation:
+        overtaken = latest.head.generation != began.generation
+        if overtaken:
             return None
         head = replace(
-            now.head,
+            latest.head,
             generation=began.generation + 1,
             scrub_below=done.scrub_below,
-            pins=tuple(_completed(pin, now.state) for pin in now.head.pins),
+            pins=tuple(_with_late_results(pin, latest.state) for pin in latest.head.pins),
             request=done.request,
             archived_through=done.archived_through,
             manifest=done.manifest,
             hidden=done.hidden,
             summary=done.summary,
-            widened=now.head.widened and done.summary.cut == began.summary.cut,
+            widened=latest.head.widened and done.summary.cut == began.summary.cut,
             earlier_summaries=done.earlier_summaries,
             summary_status=done.summary_status,
-            compact_now=done.compact_now if began.compact_now else now.head.compact_now,
+            compact_now=done.compact_now if began.compact_now else latest.head.compact_now,
         )
-        return now.checkpoint(head)
+        return latest.checkpoint(head)
 
     after = snapshot.service.commit(snapshot.log, decide)
     if overtaken:
@@ -200,7 +232,7 @@ def _publish(snapshot: Snapshot, done: Head) -> Snapshot:
     return after
 
 
-def _completed(pin: Pin, state: State) -> Pin:
-    """A call that was open when it was pinned may have its results by now."""
+def _with_late_results(pin: Pin, state: State) -> Pin:
+    """Add to a pinned tool call the results that have arrived since it was pinned."""
     group = compaction.group_of(pin.seq, state.live)
     return Pin(pin.seq, tuple(group)) if len(group) > len(pin.group) else pin

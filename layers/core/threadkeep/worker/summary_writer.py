@@ -1,4 +1,4 @@
-"""Moving a summary forward: by template at once, and by the compactor a chunk at a time."""
+"""Extends a conversation's summary to cover the messages that compaction evicts."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +17,7 @@ from threadkeep.core.head import Head, SummaryStatus
 from threadkeep.core.rollup import roll_up
 from threadkeep.core.tokens import count_text
 from threadkeep.core.transcript import Summary
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 _CHUNK_TOKENS = 12_000
 _SMALLEST_CHUNK_TOKENS = 500
@@ -27,32 +27,43 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _RETRIES = 5, 840, 12
 
 
 class SummaryWriter:
-    """`default` says whether the compactor can serve a conversation that names no model."""
+    """Works out a head's next summary. It stores nothing: `steps.py` commits the result.
+
+    The compactor summarises one chunk of messages per call. Whatever it has not reached is covered
+    at once by a roll-up, which needs no model. The summary is then marked as owed, and later
+    `catch_up` steps replace the roll-up. A failure of the compactor is never raised: it is recorded
+    in the head's `SummaryStatus` with a time to retry.
+
+    `default` says whether the compactor can serve a conversation that names no model.
+    """
 
     def __init__(self, compactor: Compactor, *, default: bool) -> None:
         self._compactor, self.default = compactor, default
         self._chunk_tokens: dict[str | None, int] = {}
 
     def serves(self, snapshot: Snapshot) -> bool:
+        """Return whether the policy wants summaries and this process can write them."""
         return snapshot.policy.summarises and (self.default or _model_of(snapshot) is not None)
 
     def advance(self, snapshot: Snapshot, cut: int) -> Head:
-        """The head with a summary that stands in for the messages up to `cut`."""
+        """Return the head with a summary that stands in for the messages up to `cut`."""
         head, old = snapshot.head, snapshot.head.summary
         summary, summary_status = replace(old, cut=cut), head.summary_status
         if self.serves(snapshot) and cut > old.through and self._is_worth_a_call(snapshot, cut):
             summary_status = replace(summary_status, owed=True, retry_at=0.0)
-            # A model that is failing may take minutes to, and the archive does not wait for that.
+            # A failing model may take minutes to time out, and archiving must not wait for it.
             if not summary_status.failures:
-                summary, summary_status = self._fold(snapshot, summary, summary_status)
+                summary, summary_status = self._summarise_next_chunk(
+                    snapshot, summary, summary_status
+                )
         if summary.through < cut and old.cut < cut:
-            entries = _turns(snapshot, old.cut, cut)
+            entries = _to_summarise(snapshot, old.cut, cut)
             summary = replace(summary, rollup=roll_up(old.rollup, entries, _allowance(snapshot)))
         return replace(head, summary=summary, summary_status=summary_status)
 
     def catch_up(self, snapshot: Snapshot) -> Head:
-        """The head with one more chunk of the roll-up's originals summarised, or the failure."""
-        summary, summary_status = self._fold(
+        """Return the head with one more chunk summarised, or with the failure recorded."""
+        summary, summary_status = self._summarise_next_chunk(
             snapshot, snapshot.head.summary, snapshot.head.summary_status
         )
         return replace(snapshot.head, summary=summary, summary_status=summary_status)
@@ -61,13 +72,13 @@ class SummaryWriter:
         head = snapshot.head
         if snapshot.policy.strategy == "summarize" or head.compact_now or head.summary_status.owed:
             return True
-        return not compaction.is_small(_turns(snapshot, head.summary.through, cut))
+        return not compaction.is_small(_to_summarise(snapshot, head.summary.through, cut))
 
-    def _fold(
+    def _summarise_next_chunk(
         self, snapshot: Snapshot, summary: Summary, status: SummaryStatus
     ) -> tuple[Summary, SummaryStatus]:
         try:
-            written, through = self._write(snapshot, summary)
+            written, through = self._request_summary(snapshot, summary)
         except ModelFailure as failure:
             wait = min(_FIRST_RETRY_SECONDS * 2**status.failures, _LONGEST_RETRY_SECONDS)
             return summary, SummaryStatus(
@@ -83,9 +94,15 @@ class SummaryWriter:
             SummaryStatus(owed, tokens=status.tokens + written.tokens_spent),
         )
 
-    def _write(self, snapshot: Snapshot, summary: Summary) -> tuple[ModelOutput, int]:
-        """Summarise the next chunk, and say through which seq that is."""
-        turns, model = partial(_turns, snapshot, summary.through, summary.cut), _model_of(snapshot)
+    def _request_summary(self, snapshot: Snapshot, summary: Summary) -> tuple[ModelOutput, int]:
+        """Return the summary with the next chunk added, and the last seq that it covers.
+
+        A chunk that is too long for the model is halved, and the size that worked is remembered.
+        """
+        turns, model = (
+            partial(_to_summarise, snapshot, summary.through, summary.cut),
+            _model_of(snapshot),
+        )
         if next(turns(), None) is None:
             return ModelOutput(summary.text), summary.cut
         size, was_too_long = self._chunk_tokens.get(model, _CHUNK_TOKENS), False
@@ -96,7 +113,7 @@ class SummaryWriter:
                 summary.text, entries, transcript, _allowance(snapshot), model, instructions
             )
             try:
-                written = self._ask(request)
+                written = self._call_compactor(request)
             except InputTooLong:
                 size = min(size, count_text(transcript)) // 2
                 if size < _SMALLEST_CHUNK_TOKENS:
@@ -105,10 +122,11 @@ class SummaryWriter:
             else:
                 if was_too_long:
                     self._chunk_tokens[model] = size
-                more = next(_turns(snapshot, entries[-1].seq, summary.cut), None)
+                more = next(_to_summarise(snapshot, entries[-1].seq, summary.cut), None)
                 return written, entries[-1].seq if more else summary.cut
 
-    def _ask(self, request: SummaryRequest) -> ModelOutput:
+    def _call_compactor(self, request: SummaryRequest) -> ModelOutput:
+        """Call the compactor. Raise `ModelFailure` for any error or unusable answer."""
         try:
             answer = self._compactor(request)
             text, spent = ModelOutput(answer) if isinstance(answer, str) else answer
@@ -116,7 +134,7 @@ class SummaryWriter:
         except ModelFailure:
             raise
         except Exception as error:
-            # A plug-in's own words may quote a message.
+            # The error's text may quote a stored message, so only its type is reported.
             raise ModelFailure(f"the compactor raised {type(error).__name__}") from None
         if not text:
             raise ModelFailure("the summary was empty", spent)
@@ -126,13 +144,13 @@ class SummaryWriter:
 
 
 def _model_of(snapshot: Snapshot) -> str | None:
-    """The conversation's own choice, for as long as the operator allows it."""
+    """Return the model that the policy names, provided that the operator still allows it."""
     settings, chosen = snapshot.service.settings, snapshot.policy.summary_model
     return chosen if chosen in (settings.model, *settings.models) else None
 
 
-def _turns(snapshot: Snapshot, after: int, last: int) -> Iterator[Entry]:
-    """The messages to summarise: neither the system prompt nor a resend of it."""
+def _to_summarise(snapshot: Snapshot, after: int, last: int) -> Iterator[Entry]:
+    """Yield the messages in the range, leaving out the system prompt and repeats of it."""
     prompt = {entry.text for entry in snapshot.head.system}
     entries = snapshot.entries(max(after, *snapshot.head.opening, 0) + 1, last)
     return (entry for entry in entries if entry.role != "system" or entry.text not in prompt)

@@ -1,4 +1,4 @@
-"""Removing the rows and blobs that a conversation no longer needs."""
+"""Removes the rows and blobs that a conversation no longer needs."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from threadkeep.core.errors import DamagedData
 from threadkeep.log import codec
 from threadkeep.log.journal import GRACE, blank_row, key_of
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 _BATCH = 500
 
@@ -21,43 +21,48 @@ class _Row(NamedTuple):
 
 
 def sweep(snapshot: Snapshot) -> float | None:
-    """Delete the released rows that are old enough. Return when the rest will be, if any are left.
+    """Delete the rows below the head's floor. Return when to sweep again, if any must wait.
 
-    Blobs go before rows, so that for as long as erased text may be left, a row says so.
+    A row is deleted only after the grace period that `log/journal.py` explains. If it may hold
+    erased text, it is overwritten with a blank row in the meantime. Blobs are removed before rows,
+    so that after a crash a row is left to make the next sweep finish the work.
     """
     service, head = snapshot.service, snapshot.head
-    has_erased = head.id is None or head.epoch > 1 or head.removals > 0  # else it is only idle
-    erasing = waiting = False
-    ripe: list[str] = []
+    # Going idle also sets `scrub_below`, but leaves no erased text to look for.
+    has_erased = head.id is None or head.epoch > 1 or head.removals > 0
+    erasing = in_grace = False
+    deletable: list[str] = []
     for row, later in pairwise(_rows(snapshot)):
-        scrubbed = row.position < head.scrub_below
-        # The later row's writer had seen this position taken, whatever this row's own time says.
-        waiting = waiting or snapshot.now < later.at + GRACE
-        if waiting and not scrubbed:
+        must_scrub = row.position < head.scrub_below
+        # Grace counts from the next row's time, since its writer saw this position taken.
+        in_grace = in_grace or snapshot.now < later.at + GRACE
+        if in_grace and not must_scrub:
             break
-        if scrubbed and has_erased and not erasing:
+        if must_scrub and has_erased and not erasing:
             erasing = True
             service.segments.collect(snapshot.log, head)
         if row.spill:
             service.blobs.remove(snapshot.log, [row.spill])
-        if not waiting:
-            ripe.append(key_of(row.position))
+        if not in_grace:
+            deletable.append(key_of(row.position))
         elif not row.is_blank:
             service.store.put(snapshot.log, key_of(row.position), blank_row(row.at, row.op))
-        if len(ripe) == _BATCH:
-            _free(snapshot, ripe)
-            ripe = []
-    if ripe:
-        _free(snapshot, ripe)
+        if len(deletable) == _BATCH:
+            _delete_rows(snapshot, deletable)
+            deletable = []
+    if deletable:
+        _delete_rows(snapshot, deletable)
     if erasing:
         service.store.purge()
-    return snapshot.now + GRACE if waiting else None
+    return snapshot.now + GRACE if in_grace else None
 
 
-def _free(snapshot: Snapshot, keys: list[str]) -> None:
-    """Delete rows. A stalled writer may then take one's position, and die before it notices.
+def _delete_rows(snapshot: Snapshot, keys: list[str]) -> None:
+    """Delete the rows, and make sure that the log is swept again later.
 
-    So the log has to be swept again. A conversation with live messages will be, when it goes idle.
+    A stalled writer may take a freed position and die before it notices, which leaves a stray row.
+    A conversation with live messages is swept anyway when it goes idle, which is soon enough unless
+    the rows were scrubbed.
     """
     if not snapshot.state.live_records or int(keys[0]) < snapshot.head.scrub_below:
         snapshot.service.sweep_later(snapshot.log)
@@ -65,7 +70,7 @@ def _free(snapshot: Snapshot, keys: list[str]) -> None:
 
 
 def _rows(snapshot: Snapshot) -> Iterator[_Row]:
-    """The rows below the floor, and the one after them."""
+    """Yield the rows below the floor, and then the first row that is still needed."""
     for key, value in snapshot.service.store.scan(snapshot.log, page=32):
         try:
             with codec.decoding(key):
@@ -74,7 +79,7 @@ def _rows(snapshot: Snapshot) -> Iterator[_Row]:
                     int(key), row["at"] / 1000, row["op"], "blank" in row, row.get("spill")
                 )
         except DamagedData:
-            # It is no newer than the newest record, and may still hold text.
+            # Assume the worst: the row is as new as the newest record, and still holds text.
             found = _Row(int(key), snapshot.state.at, "", is_blank=False, spill=None)
         yield found
         if int(key) >= snapshot.head.floor:

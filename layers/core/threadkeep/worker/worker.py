@@ -1,7 +1,4 @@
-"""One job: bring a conversation up to date, then set its timer.
-
-A wake-up says only where to look, so wake-ups may repeat and come in any order.
-"""
+"""Runs one job, which brings a conversation up to date and then sets its timer."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,22 +13,48 @@ from threadkeep.core.ports import Wake
 from threadkeep.log import pending, timers
 from threadkeep.log.blobs import MissingBlob
 from threadkeep.log.journal import GRACE
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.worker import steps
 from threadkeep.worker.followers import Follower
 from threadkeep.worker.summary_writer import SummaryWriter
 from threadkeep.worker.sweep import sweep
 
-# Writers can keep a conversation due for good, and its sweep and followers must not starve.
-_STEPS_BETWEEN_RESTS = 8
+# Busy writers can keep steps due for ever, so the sweep and the followers also run between steps.
+_STEPS_BETWEEN_SWEEPS = 8
 _DAMAGE_PAUSE_SECONDS = 86_400
 
 Step = Callable[[Snapshot], Snapshot]
 UserJob = Callable[[str], bool]
-"""Takes one bounded step of the work on a user, and says whether there is more."""
+"""Takes one bounded step of the work on a user, and returns whether more is left."""
 
 
 class Worker:
+    """Does the background work for one subject at a time. A subject is a log or a user.
+
+    A wake-up only names the subject. The worker reads what to do from the stored state, so wake-ups
+    may repeat and arrive in any order. The worker has no threads of its own: `Background` calls it
+    in an embedded process, and the queue's functions call it on AWS.
+
+    A job on a log goes as follows:
+
+    1. Read a snapshot, and ask `pending.next_step` what is due.
+    2. Take that step, which commits at most one checkpoint. Repeat until nothing is due.
+    3. Sweep the rows that are no longer needed, and let each `Follower` catch up.
+    4. Set the log's timer to the next time at which something will be due.
+    5. Clear the wake-ups. This comes last, so a job that crashes is run again.
+
+    To add a step, give it a name and a condition in `log/pending.py`, write it in `steps.py`, and
+    add it to `_steps` here. Every step must keep these rules:
+
+    - It makes its own condition false, or the job would never end.
+    - It is safe to repeat, and to run beside another worker or an erase. No lock prevents that.
+    - It writes its blobs before the checkpoint that names them, and deletes only afterwards.
+    - If it removes text, it calls no model, so that an erase never waits for one.
+
+    `tests/simulation` checks the steps against crashes, stalls and races.
+    """
+
     def __init__(
         self,
         service: Service,
@@ -47,17 +70,18 @@ class Worker:
             "expire": steps.expire,
             "scrub": self._scrub,
             "compaction": partial(self._summarise, steps.compact),
-            "idle": steps.empty_table,
+            "idle": steps.archive_all,
             "catch_up": partial(self._summarise, steps.catch_up),
         }
 
     @property
     def calls_a_model(self) -> bool:
+        """Whether a job may call a model, and so is worth taking a lease for."""
         settings = self.service.settings
         return self._summary_writer.default or bool(settings.models or settings.embedding_model)
 
     def has_text_to_erase(self, subject: str) -> bool:
-        """Such a job must not wait for another, whose model may hang."""
+        """Return whether the job may remove text, and so must not wait behind a slow model."""
 
         def check(snapshot: Snapshot) -> bool:
             return not snapshot.exists or bool(snapshot.head.cleanups or snapshot.head.hidden)
@@ -65,43 +89,46 @@ class Worker:
         return not names.is_user(subject) and self.service.using(subject, check)
 
     def erase(self, subject: str) -> None:
-        """Do only the part of a job that removes text. It calls no model, and needs no lease.
+        """Take only the steps that remove text. They call no model and need no lease.
 
-        A whole job must follow, but may be late, so the timer for an expiry is set here too.
+        The caller must arrange for a whole job to follow. That job may be late, so the timer for an
+        expiry is set here too.
         """
         if names.is_user(subject):
             return
-        with suppress(DamagedData):  # The whole job meets it too, and reports it.
+        with suppress(DamagedData):  # The whole job hits the same error, and reports it.
             self._erase(subject)
 
     def _erase(self, subject: str) -> None:
         snapshot = None
         while not snapshot:
-            snapshot = self.service.using(
-                subject, lambda now: self._take(now, pending.next_erasure_step(now))
-            )
+            snapshot = self.service.using(subject, self._take_erasure_step)
         if snapshot.head.scrub_below:
             sweep(snapshot)  # An earlier attempt may have died between its commit and its sweep.
         if (expires_at := snapshot.state.expires_at) is not None:
             timers.arm(self.service.store, subject, expires_at, snapshot.now)
 
     def run(self, wake: Wake, deadline: float | None = None) -> None:
-        """Do what is due. No step starts after `deadline`; another job is then asked for."""
+        """Run a job for one wake-up. At `deadline`, leave the remaining steps to a new job."""
         self.answer([wake], deadline)
 
     def answer(
         self, wakes: Sequence[Wake], deadline: float | None = None, *, retry_now: bool = False
     ) -> bool:
-        """Run one job for these wake-ups of one subject. Return whether its model is failing.
+        """Run one job for these wake-ups of one subject, and return whether its model is failing.
 
-        `retry_now` tries such a model once more without waiting out its pause.
+        With `retry_now`, a failing model is tried once more without waiting for its backoff.
         """
         subject, now = names.subject_of(wakes[0].partition), self.service.clock()
         fired = max((wake.at for wake in wakes if wake.key == timers.KEY), default=None)
-        # Listing blobs costs money, so it is done only where a process may have died holding some.
-        tidy = any(wake.key.startswith(timers.ASKED) or _is_late(wake, now) for wake in wakes)
+        # Listing blobs costs money, so look for orphans only if a process may have left some.
+        check_blobs = any(
+            wake.key.startswith(timers.ONE_SHOT_PREFIX) or _is_late(wake, now) for wake in wakes
+        )
         try:
-            failing = self._work(subject, deadline, fired, tidy=tidy, retry_now=retry_now)
+            failing = self._work(
+                subject, deadline, fired, check_blobs=check_blobs, retry_now=retry_now
+            )
         except DamagedData as error:
             # Trying again at once cannot help, and would fail those who wait for other work.
             telemetry.logger.error("background work on %s is put off: %s", subject, error)
@@ -117,9 +144,13 @@ class Worker:
         deadline: float | None,
         fired: float | None,
         *,
-        tidy: bool,
+        check_blobs: bool,
         retry_now: bool,
     ) -> bool:
+        """Take steps until none is due or the deadline passes. Return whether the model fails.
+
+        `fired` is the time of the timer that started this job, if a timer did.
+        """
         taken = 0
         while self.service.clock() < (deadline or math.inf):
             if names.is_user(subject):
@@ -128,30 +159,41 @@ class Worker:
                         timers.disarm(self.service.store, subject)
                     return False
                 continue
-            snapshot = self.service.using(subject, partial(self._step, retry_now=retry_now))
-            retry_now, taken = False, taken + 1
-            if not snapshot and taken % _STEPS_BETWEEN_RESTS == 0:
-                self.service.using(subject, self._follow)
-            if snapshot and self._rest(snapshot, fired, tidy=tidy):
+            snapshot = self.service.using(
+                subject, partial(self._take_next_step, retry_now=retry_now)
+            )
+            retry_now = False
+            taken += 1
+            if not snapshot and taken % _STEPS_BETWEEN_SWEEPS == 0:
+                self.service.using(subject, self._sweep_and_follow)
+            if snapshot and self._finish(snapshot, fired, check_blobs=check_blobs):
                 return self._is_failing(snapshot)
         self.service.wake_worker(subject)
         return False
 
-    def _step(self, snapshot: Snapshot, retry_now: bool) -> Snapshot | None:
+    def _take_next_step(self, snapshot: Snapshot, retry_now: bool) -> Snapshot | None:
         can_summarise = self._summary_writer.serves(snapshot)
         name = pending.next_step(snapshot, can_summarise=can_summarise, retry_now=retry_now)
-        return self._take(snapshot, name)
+        return self._take_step(snapshot, name)
 
-    def _take(self, snapshot: Snapshot, name: pending.StepName | None) -> Snapshot | None:
-        """Take the step. When there is none, return the state that has none."""
+    def _take_erasure_step(self, snapshot: Snapshot) -> Snapshot | None:
+        return self._take_step(snapshot, pending.next_erasure_step(snapshot))
+
+    def _take_step(self, snapshot: Snapshot, name: pending.StepName | None) -> Snapshot | None:
+        """Take the named step, and return None to have the caller read the log again.
+
+        If there is nothing left to do, return the snapshot instead.
+        """
         if name:
             with (
                 telemetry.request(snapshot.state.cause),
                 telemetry.step(name, subject=snapshot.log) as facts,
             ):
-                facts |= _progress(snapshot.head, self._steps[name](snapshot).head)
+                facts |= _telemetry_facts(snapshot.head, self._steps[name](snapshot).head)
             return None
-        return None if snapshot.head.id is None and steps.bury_strays(snapshot) else snapshot
+        if snapshot.head.id is None and steps.remove_orphaned_blobs(snapshot):
+            return None
+        return snapshot
 
     def _summarise(
         self, step: Callable[[Snapshot, SummaryWriter], Snapshot], snapshot: Snapshot
@@ -166,26 +208,29 @@ class Worker:
             for cleanup in snapshot.head.cleanups:
                 follower.forget(snapshot, cleanup)
         after = steps.forget(snapshot)
-        sweep(after)  # now, so that an erase never waits for a model
+        sweep(after)  # Sweep at once, since a later step may wait for a model.
         return after
 
     def _scrub(self, snapshot: Snapshot) -> Snapshot:
         for follower in self._followers:
             follower.scrub(snapshot)
-        return steps.empty_table(snapshot)
+        return steps.archive_all(snapshot)
 
     def _is_failing(self, snapshot: Snapshot) -> bool:
         return pending.summary_is_failing(snapshot) and self._summary_writer.serves(snapshot)
 
-    def _rest(self, snapshot: Snapshot, fired: float | None, *, tidy: bool) -> bool:
-        """Sweep, and set the timer. Return False if the conversation has changed meanwhile."""
+    def _finish(self, snapshot: Snapshot, fired: float | None, *, check_blobs: bool) -> bool:
+        """Sweep, run the followers and set the timer. Return False if the job must go on.
+
+        It must go on if the conversation has changed in a way that this job has not dealt with.
+        """
         store, log = self.service.store, snapshot.log
         try:
-            if tidy:
+            if check_blobs:
                 self.service.segments.collect(log, snapshot.head)
                 if snapshot.head.id is not None and steps.drop_unclaimed_spills(snapshot):
                     return False
-            times = self._follow(snapshot)
+            times = self._sweep_and_follow(snapshot)
         except MissingBlob as missing:
             self.service.journal.newer(log, snapshot.state, missing)
             return False
@@ -194,13 +239,14 @@ class Worker:
             timers.disarm(store, log)
         else:
             timers.arm(store, log, at, snapshot.now, fired=fired)
-        # Another worker may have set an earlier time from a newer state, which this replaced.
+        # This may have overwritten an earlier timer that another worker set from a newer state.
         latest = snapshot.at(self.service.journal.read(log))
         needed = self._next_step_at(latest)
         same_head = latest.state.counters.checkpoint_ops == snapshot.state.counters.checkpoint_ops
         return same_head and timers.earliest(at, needed) == at
 
-    def _follow(self, snapshot: Snapshot) -> list[float | None]:
+    def _sweep_and_follow(self, snapshot: Snapshot) -> list[float | None]:
+        """Run the sweep and each follower, and return when each of them wants to run again."""
         return [sweep(snapshot), *(follower.follow(snapshot) for follower in self._followers)]
 
     def _next_step_at(self, snapshot: Snapshot) -> float | None:
@@ -208,10 +254,12 @@ class Worker:
 
 
 def _is_late(wake: Wake, now: float) -> bool:
+    """Return whether a wake-up has waited so long that an earlier job may have died on it."""
     return wake.key != timers.KEY and now - wake.at > GRACE / 2
 
 
-def _progress(before: Head, after: Head) -> telemetry.Facts:
+def _telemetry_facts(before: Head, after: Head) -> telemetry.Facts:
+    """Describe what a step changed, for its log line and its trace."""
     facts: telemetry.Facts = {}
     if after.removed_since(before):
         return facts
