@@ -2,7 +2,7 @@
 
 from threadkeep import Eviction, Memory, Policy
 
-warehouse = {}
+warehouse: dict[tuple[str, int], str] = {}
 
 
 def keep(eviction: Eviction) -> None:

@@ -4,11 +4,12 @@ import json
 from pathlib import Path
 
 from openai import OpenAI
+from openai.types.shared_params import FunctionDefinition
 
 from threadkeep import Memory, Policy
 
 FILES = {path.name: path for path in Path(json.__file__).parent.parent.glob("*.py")}
-READ_FILE = {
+READ_FILE: FunctionDefinition = {
     "name": "read_file",
     "description": "Read a module of Python's standard library, such as argparse.py.",
     "parameters": {
@@ -41,6 +42,7 @@ with Memory() as memory:
             if not message.tool_calls:
                 break
             for call in message.tool_calls:
+                assert call.type == "function"
                 result = read_file(**json.loads(call.function.arguments))
                 turn.add({"role": "tool", "tool_call_id": call.id, "content": result})
             turn.commit()  # These steps are kept even if the next call fails.

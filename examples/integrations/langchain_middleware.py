@@ -7,5 +7,6 @@ from threadkeep.integrations.langchain import ThreadkeepMiddleware
 agent = create_agent("openai:gpt-4.1-mini", middleware=[ThreadkeepMiddleware("memory://")])
 
 for text in "My name is Ada.", "What is my name?":
-    result = agent.invoke({"messages": text}, {"configurable": {"thread_id": "user-42"}})
+    message = {"role": "user", "content": text}
+    result = agent.invoke({"messages": [message]}, {"configurable": {"thread_id": "user-42"}})
     print(result["messages"][-1].text)

@@ -22,7 +22,7 @@ async def main():
     ):
         await client.call_tool("remember", {"text": "Ada is allergic to walnuts."})
         found = await client.call_tool("search_memory", {"query": "allergic"})
-    print(found.content[0].text)
+    print(*(block.text for block in found.content if block.type == "text"))
 
 
 asyncio.run(main())

@@ -18,5 +18,7 @@ session = OpenAIConversationsSession(openai_client=threadkeep)
 agent = Agent(name="Assistant", instructions="Answer briefly.")
 
 for words in ("My name is Ada.", "What is my name?"):
-    print(Runner.run_sync(agent, words, session=session).final_output)
+    # Pyright finds that the SDK's session class does not match the SDK's own protocol.
+    result = Runner.run_sync(agent, words, session=session)  # pyright: ignore[reportArgumentType]
+    print(result.final_output)
 print(f"Stored as {session.session_id}")

@@ -19,7 +19,7 @@ from threadkeep import (
     Turn,
     Unavailable,
 )
-from threadkeep.client.options import ViewOptions
+from threadkeep.client.options import ContextPolicyOptions
 from threadkeep.core.policy import ContextPolicy
 from threadkeep.formats import FORMATS
 from threadkeep.stores.memory import MemoryStore
@@ -201,7 +201,7 @@ def test_commits_that_overlap_store_the_turn_once(memory):
 
 
 def test_a_calls_options_are_the_fields_that_a_request_may_override():
-    assert ViewOptions.__annotations__.keys() == ContextPolicy.model_fields.keys()
+    assert ContextPolicyOptions.__annotations__.keys() == ContextPolicy.model_fields.keys()
 
 
 @pytest.mark.parametrize(

@@ -88,8 +88,8 @@ if TYPE_CHECKING:
     from threadkeep.operations.turns import Appended
     from threadkeep.stores import Storage
 else:
-    # Each loads when it is first used, so that importing one submodule stays quick.
-    _HOMES = {
+    # Each name is imported on first use, so that importing one submodule stays quick.
+    _NAMES_BY_MODULE = {
         "operations.conversations": ("Status",),
         "operations.history": ("StoredMessage",),
         "operations.turns": ("Appended",),
@@ -117,9 +117,9 @@ else:
     }
 
     def __getattr__(name):
-        for home, names in _HOMES.items():
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                return getattr(import_module(f"threadkeep.{home}"), name)
+                return getattr(import_module(f"threadkeep.{module}"), name)
         raise AttributeError(f"module 'threadkeep' has no attribute {name!r}")
 
     def __dir__():

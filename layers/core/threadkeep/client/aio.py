@@ -1,6 +1,7 @@
-"""The same classes for asyncio. Each call runs its synchronous twin on a thread.
+"""The asyncio versions of Memory, Conversation and Turn.
 
-So there is one implementation, and one object serves any number of event loops.
+Each call runs the synchronous method on a thread. So there is one implementation, and one object
+can serve any number of event loops.
 """
 
 import asyncio
@@ -43,86 +44,106 @@ _THREADS = 64
 
 @cache
 def _pool(pid: int) -> ThreadPoolExecutor:
-    """The loop's own pool is sized for computing, and a forked child has none of the threads."""
+    """Return this process's thread pool.
+
+    The event loop's default pool is too small for calls that mostly wait. The cache is keyed by
+    process id because a forked child has none of its parent's threads.
+    """
     return ThreadPoolExecutor(_THREADS, "threadkeep-call")
 
 
-async def _run(call: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+async def _run_in_thread(call: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     loop, job = asyncio.get_running_loop(), partial(copy_context().run, call, *args, **kwargs)
     return await loop.run_in_executor(_pool(os.getpid()), job)
 
 
-class _Twin(Generic[S]):
+class _AsyncWrapper(Generic[S]):
+    """The base of the async classes, each of which wraps one synchronous object."""
+
     sync: S
     """The synchronous object, for code that cannot await."""
 
     @classmethod
     def of(cls, sync: S) -> Self:
-        twin = cls.__new__(cls)
-        twin.sync = sync
-        return twin
+        """Wrap a synchronous object that already exists."""
+        wrapper = cls.__new__(cls)
+        wrapper.sync = sync
+        return wrapper
 
 
 def _takes_arguments_of(
     make: Callable[P, object],
 ) -> Callable[[Callable[..., None]], Callable[Concatenate[Any, P], None]]:
+    """Return a decorator that gives an `__init__` the signature of the class `make`."""
     return wraps(make.__init__)
 
 
-def _awaited(
+def _async_method(
     method: Callable[Concatenate[S, P], R],
-) -> Callable[Concatenate[_Twin[S], P], Coroutine[Any, Any, R]]:
+) -> Callable[Concatenate[_AsyncWrapper[S], P], Coroutine[Any, Any, R]]:
+    """Turn a synchronous method into a coroutine method."""
+
     @wraps(method)
-    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await _run(method, self.sync, *args, **kwargs)
+    async def call(self: _AsyncWrapper[S], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await _run_in_thread(method, self.sync, *args, **kwargs)
 
     return call
 
 
-def _iterated(
+def _async_iterator(
     method: Callable[Concatenate[S, P], Iterator[R]], at_once: int = 100
-) -> Callable[Concatenate[_Twin[S], P], AsyncIterator[R]]:
+) -> Callable[Concatenate[_AsyncWrapper[S], P], AsyncIterator[R]]:
+    """Turn a method that returns an iterator into an async generator.
+
+    Each trip to the thread pool fetches `at_once` items.
+    """
+
     @wraps(method)
-    async def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[R]:
+    async def call(
+        self: _AsyncWrapper[S], /, *args: P.args, **kwargs: P.kwargs
+    ) -> AsyncIterator[R]:
         items = method(self.sync, *args, **kwargs)
-        while some := await _run(lambda: list(islice(items, at_once))):
-            for item in some:
+        while batch := await _run_in_thread(lambda: list(islice(items, at_once))):
+            for item in batch:
                 yield item
 
     return call
 
 
-def _wrapped(
+def _handle_method(
     method: Callable[Concatenate[S, P], R], wrap: Callable[[R], T]
-) -> Callable[Concatenate[_Twin[S], P], T]:
-    """For the methods that only make a handle."""
+) -> Callable[Concatenate[_AsyncWrapper[S], P], T]:
+    """Wrap the result of a method that only makes a handle, and so needs no thread."""
 
     @wraps(method)
-    def call(self: _Twin[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: _AsyncWrapper[S], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return wrap(method(self.sync, *args, **kwargs))
 
     return call
 
 
 def _attribute(name: str) -> Any:
+    """Return a read-only property that reads this attribute of the synchronous object."""
     return property(lambda self: getattr(self.sync, name))
 
 
-class _Reload:
-    """Unlike a coroutine, it need not be awaited."""
+class _ContextReload:
+    """Reloads a turn's context when awaited. Unlike a coroutine, it may be left unawaited."""
 
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
 
     def __await__(self) -> Generator[Any, None, None]:
-        yield from _run(self._turn.context).__await__()
+        yield from _run_in_thread(self._turn.context).__await__()
 
 
-class AsyncTurn(_Twin[Turn]):
+class AsyncTurn(_AsyncWrapper[Turn]):
+    """A `Turn` for use in an `async with` block."""
+
     messages: list[Any] = _attribute("messages")
     system: Any = _attribute("system")
-    context = _awaited(Turn.context)
-    commit = _awaited(Turn.commit)
+    context = _async_method(Turn.context)
+    commit = _async_method(Turn.commit)
 
     async def __aenter__(self) -> Self:
         await self.context()
@@ -135,14 +156,18 @@ class AsyncTurn(_Twin[Turn]):
         traceback: TracebackType | None,
     ) -> None:
         if kind is None:
-            await _run(self.sync.__exit__, None, None, None)
+            await _run_in_thread(self.sync.__exit__, None, None, None)
         else:
             self.sync.__exit__(kind, error, traceback)
 
     def add(self, *messages: str | Messages) -> Awaitable[None]:
-        """Add messages now. Await the result before reading `messages` again, or that blocks."""
+        """Add messages at once.
+
+        Await the result before you read `messages` again. Otherwise that read loads the context and
+        blocks the event loop.
+        """
         self.sync.add(*messages)
-        return _Reload(self.sync)
+        return _ContextReload(self.sync)
 
 
 class _AsyncAppend(Protocol):
@@ -159,32 +184,34 @@ class _AsyncAppend(Protocol):
     ) -> Appended: ...
 
 
-class AsyncConversation(_Twin[Conversation]):
+class AsyncConversation(_AsyncWrapper[Conversation]):
+    """A `Conversation` whose methods are awaited."""
+
     id: str | None = _attribute("id")
     user_id: str | None = _attribute("user_id")
     default_policy: Policy | None = _attribute("default_policy")
-    turn = _wrapped(Conversation.turn, AsyncTurn.of)
-    append = cast(_AsyncAppend, _awaited(Conversation.append))
-    context = _awaited(Conversation.context)
-    messages = _iterated(Conversation.messages)
-    message = _awaited(Conversation.message)
-    text = _awaited(Conversation.text)
-    status = _awaited(Conversation.status)
-    update = _awaited(Conversation.update)
-    compact = _awaited(Conversation.compact)
-    rewind = _awaited(Conversation.rewind)
-    pin = _awaited(Conversation.pin)
-    unpin = _awaited(Conversation.unpin)
-    erase_message = _awaited(Conversation.erase_message)
-    clear = _awaited(Conversation.clear)
+    turn = _handle_method(Conversation.turn, AsyncTurn.of)
+    append = cast(_AsyncAppend, _async_method(Conversation.append))
+    context = _async_method(Conversation.context)
+    messages = _async_iterator(Conversation.messages)
+    message = _async_method(Conversation.message)
+    text = _async_method(Conversation.text)
+    status = _async_method(Conversation.status)
+    update = _async_method(Conversation.update)
+    compact = _async_method(Conversation.compact)
+    rewind = _async_method(Conversation.rewind)
+    pin = _async_method(Conversation.pin)
+    unpin = _async_method(Conversation.unpin)
+    erase_message = _async_method(Conversation.erase_message)
+    clear = _async_method(Conversation.clear)
 
     async def fork(self, id: str | None = None, *, at_seq: int | None = None) -> Self:
         """Return a handle on an independent copy, under `id` or a random one."""
-        return self.of(await _run(self.sync.fork, id, at_seq=at_seq))
+        return self.of(await _run_in_thread(self.sync.fork, id, at_seq=at_seq))
 
 
-class AsyncMemory(_Twin[Memory]):
-    """Takes the arguments of Memory. `AsyncMemory.of(memory)` shares one that exists."""
+class AsyncMemory(_AsyncWrapper[Memory]):
+    """A `Memory` whose methods are awaited. `AsyncMemory.of(memory)` wraps an existing one."""
 
     @_takes_arguments_of(Memory)
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -192,22 +219,22 @@ class AsyncMemory(_Twin[Memory]):
 
     embedded: bool = _attribute("embedded")
     closed: bool = _attribute("closed")
-    conversation = _wrapped(Memory.conversation, AsyncConversation.of)
-    turn = _wrapped(Memory.turn, AsyncTurn.of)
-    conversations = _iterated(Memory.conversations)
-    search = _awaited(Memory.search)
-    memories = _iterated(Memory.memories)
-    remember = _awaited(Memory.remember)
-    update_memory = _awaited(Memory.update_memory)
-    forget = _awaited(Memory.forget)
-    users = _iterated(Memory.users)
-    export = _iterated(Memory.export, at_once=1)
-    restore = _awaited(Memory.restore)
-    redrive = _awaited(Memory.redrive)
-    erase_user = _awaited(Memory.erase_user)
-    call = _awaited(Memory.call)
-    drain = _awaited(Memory.drain)
-    close = _awaited(Memory.close)
+    conversation = _handle_method(Memory.conversation, AsyncConversation.of)
+    turn = _handle_method(Memory.turn, AsyncTurn.of)
+    conversations = _async_iterator(Memory.conversations)
+    search = _async_method(Memory.search)
+    memories = _async_iterator(Memory.memories)
+    remember = _async_method(Memory.remember)
+    update_memory = _async_method(Memory.update_memory)
+    forget = _async_method(Memory.forget)
+    users = _async_iterator(Memory.users)
+    export = _async_iterator(Memory.export, at_once=1)
+    restore = _async_method(Memory.restore)
+    redrive = _async_method(Memory.redrive)
+    erase_user = _async_method(Memory.erase_user)
+    call = _async_method(Memory.call)
+    drain = _async_method(Memory.drain)
+    close = _async_method(Memory.close)
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,21 +1,21 @@
-"""A handle on one conversation."""
+"""The handle through which a program reads and writes one conversation."""
 
 from collections.abc import Callable, Iterator
 from copy import copy
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import Any, Literal, Protocol, Self, Unpack, overload
 
 from threadkeep.client.backend import given
 from threadkeep.client.options import (
     AppendOptions,
     ContextOptions,
-    Filter,
+    MessageFilter,
     PolicyLike,
     TurnOptions,
-    layered,
+    merge_policies,
 )
-from threadkeep.client.past import Load, Past, Saver
-from threadkeep.client.turn import Turn
+from threadkeep.client.turn import LoadContext, Turn
+from threadkeep.client.turn_saver import TurnSaver
 from threadkeep.core import limits
 from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
@@ -28,10 +28,18 @@ from threadkeep.operations.history import MessageText, StoredMessage
 from threadkeep.operations.operation import Operation, ReplyT
 from threadkeep.operations.turns import Appended
 
-if TYPE_CHECKING:
-    from threadkeep.client.memory import Memory
+_CONTEXT_POLICY_FIELDS = frozenset(ContextPolicy.model_fields)
 
-_VIEW_FIELDS = frozenset(ContextPolicy.model_fields)
+
+class ParentMemory(Protocol):
+    """What a conversation handle needs from the `Memory` that made it."""
+
+    policy: Policy | None
+
+    @property
+    def embedded(self) -> bool: ...
+
+    def call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT: ...
 
 
 class AppendedWithContext(Appended):
@@ -41,51 +49,64 @@ class AppendedWithContext(Appended):
 
 
 class Conversation:
-    """Holds no messages and costs nothing to make. The first append creates the conversation."""
+    """A handle on one conversation. Get one from `Memory.conversation()`.
+
+    It holds no messages, and making one does not touch the store. The first append creates the
+    conversation.
+    """
 
     def __init__(
         self,
-        memory: "Memory",
-        unstored: Callable[[list[Message], Policy | None, Any], Load],
+        memory: ParentMemory,
+        make_local_loader: Callable[[list[Message], Policy | None, Any], LoadContext],
         id: str | None,
         user_id: str | None,
         policy: Policy | None,
         format: FormatName | None,
         agent: str | None,
     ) -> None:
-        self._memory, self._unstored, self.id, self.user_id = memory, unstored, id, user_id
-        self.policy, self.format, self.agent = policy, format, agent
+        self._memory = memory
+        self._make_local_loader = make_local_loader
+        self.id = id
+        self.user_id = user_id
+        self.policy = policy
+        self.format = format
+        self.agent = agent
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r})"
 
     @property
     def default_policy(self) -> Policy | None:
-        """The defaults of the Memory, which fill what the conversation has not set."""
+        """The Memory's policy, which fills the fields that the conversation has not set."""
         return self._memory.policy
 
     def turn(self, input: str | Messages | None = None, **options: Unpack[TurnOptions]) -> Turn:
         """Begin a turn with the user's request: text, a message or a list of messages."""
-        asked: dict[str, Any] = {**options, "system": as_json(options.get("system"), "system")}
-        format, agent = asked.pop("format", None), asked.pop("agent", None) or self.agent
-        earlier, remembers = asked.pop("history", None), asked.pop("memory", True)
+        fields: dict[str, Any] = {**options, "system": as_json(options.get("system"), "system")}
+        format = fields.pop("format", None) or self.format
+        agent = fields.pop("agent", None) or self.agent
+        own_history = fields.pop("history", None)
+        uses_memory = fields.pop("memory", True)
 
-        if remembers and earlier is None and self.id is not None:
-            if agent:  # refused now, and not once the model has been paid
-                history.list_messages.parse({"conversation_id": self.id, "agent": agent})
-            saver = Saver(self, agent, keyed=not self._memory.embedded)
-
-            def load(unsaved: list[Message], format: FormatName | None) -> Context:
-                is_first = saver.erasure_token is None
-                return self._context(unsaved, {**asked, "format": format, "begin_turn": is_first})
-
-            past = Past(load, saver)
-        else:
+        if not uses_memory or own_history is not None or self.id is None:
             not_policy = {"system", "recall", "profile", "begin_turn"}
-            view = {name: asked[name] for name in asked.keys() - not_policy}
-            messages = [] if earlier is None else as_messages(earlier, "history")
-            past = Past(self._unstored(messages, layered(self.policy, view), asked["system"]))
-        return Turn(past, input, format or self.format)
+            overrides = {name: fields[name] for name in fields.keys() - not_policy}
+            messages = [] if own_history is None else as_messages(own_history, "history")
+            loader = self._make_local_loader(
+                messages, merge_policies(self.policy, overrides), fields["system"]
+            )
+            return Turn(loader, None, input, format)
+
+        if agent:  # An invalid name is refused now, before the model call has been paid for.
+            history.list_messages.parse({"conversation_id": self.id, "agent": agent})
+        saver = TurnSaver(self, agent, use_idempotency_keys=not self._memory.embedded)
+
+        def load(unsaved: list[Message], format: FormatName | None) -> Context:
+            is_first = saver.erasure_token is None
+            return self._context(unsaved, {**fields, "format": format, "begin_turn": is_first})
+
+        return Turn(load, saver, input, format)
 
     @overload
     def append(
@@ -116,9 +137,9 @@ class Conversation:
     ) -> Appended:
         """Store messages, all or none. With `context`, the result also holds the next context.
 
-        `system` and `policy` apply from now on. `expected_seq` raises Conflict unless it is the
-        last seq. Repeating an `idempotency_key` gives the first answer and stores nothing. With
-        a context's `erasure_token`, an erase since that context raises Conflict.
+        `system` and `policy` apply from now on. If `expected_seq` is not the last seq, Conflict is
+        raised. Repeating an `idempotency_key` returns the first result and stores nothing. If you
+        pass a context's `erasure_token`, an erase since that context raises Conflict.
         """
         appended = self._call(
             turns.append,
@@ -127,7 +148,7 @@ class Conversation:
                 format=format or self.format,
                 agent=agent or self.agent,
                 system=as_json(system, "system"),
-                policy=layered(self.policy, policy),
+                policy=merge_policies(self.policy, policy),
                 default_policy=self.default_policy,
                 created_at=created_at,
                 expected_seq=expected_seq,
@@ -139,49 +160,56 @@ class Conversation:
                 begin_turn=begin_turn,
             ),
         )
-        self._follow(policy)
+        self._update_own_policy(policy)
         return appended
 
     def context(self, *, input: Messages = (), **options: Unpack[ContextOptions]) -> Context:
-        """What to send to the model. It ends with `input`, which is not stored."""
-        system, format = as_json(options.get("system"), "system"), options.get("format")
-        asked = {**options, "system": system, "format": format or self.format}
-        return self._context(as_messages(input, "input"), asked)
+        """Return what to send to the model. It ends with `input`, which is not stored."""
+        system = as_json(options.get("system"), "system")
+        format = options.get("format") or self.format
+        overrides = {**options, "system": system, "format": format}
+        return self._context(as_messages(input, "input"), overrides)
 
-    def messages(self, **only: Unpack[Filter]) -> Iterator[StoredMessage]:
-        """The whole history, archive included, fetched a page at a time."""
-        fields = given(**only)
-        left = fields.pop("limit", None)
-        while left != 0:
-            fields["limit"] = min(left or limits.PAGE_ITEMS, limits.PAGE_ITEMS)
+    def messages(self, **filters: Unpack[MessageFilter]) -> Iterator[StoredMessage]:
+        """Yield the whole history, archive included, fetching a page at a time."""
+        fields = given(**filters)
+        remaining = fields.pop("limit", None)
+        while remaining != 0:
+            fields["limit"] = min(remaining or limits.PAGE_ITEMS, limits.PAGE_ITEMS)
             page = self._call(history.list_messages, fields)
             yield from page.data
             if not page.has_more:
                 return
-            fields["after"], left = page.next_after, left and left - len(page.data)
+            fields["after"] = page.next_after
+            if remaining is not None:
+                remaining -= len(page.data)
 
     def message(self, seq: int) -> StoredMessage:
+        """Return the stored message with this seq."""
         return self._call(history.get_message, {"seq": seq})
 
     def text(self, seq: int, start: int = 0, end: int | None = None) -> MessageText:
-        """A range of a message's text, such as the part that a context left out."""
+        """Return a range of a message's text, such as the part that a context left out."""
         return self._call(history.get_text, given(seq=seq, start=start, end=end))
 
     def status(self) -> Status:
-        """Settings, size, summary and background work. Raises NotFound before the first append."""
+        """Return the settings, size, summary and state of background work.
+
+        Raises NotFound before the first append.
+        """
         return self._call(conversations.get_conversation, {})
 
     def update(
         self, *, metadata: dict[str, Any] | None = None, policy: PolicyLike | None = None
     ) -> Status:
         """Replace the metadata, or change the policy's fields that are given."""
-        fields = given(metadata=metadata, policy=layered(None, policy))
+        fields = given(metadata=metadata, policy=merge_policies(None, policy))
         status = self._call(conversations.update_conversation, fields)
-        self._follow(policy)
+        self._update_own_policy(policy)
         return status
 
     def compact(self) -> Status:
-        """Have all but the current turn summarised and archived, in the background."""
+        """Ask the worker to summarise and archive everything but the current turn."""
         return self._call(conversations.compact, {})
 
     def rewind(self, to_seq: int, *, expected_seq: int | None = None) -> Status:
@@ -195,7 +223,7 @@ class Conversation:
         return forked
 
     def pin(self, seq: int) -> Status:
-        """Keep a message in every context, with its call or results."""
+        """Keep a message in every context, together with its tool call or results."""
         return self._call(edits.pin, {"seq": seq})
 
     def unpin(self, seq: int) -> Status:
@@ -206,7 +234,7 @@ class Conversation:
         return self._call(edits.delete_message, {"seq": seq})
 
     def clear(self) -> bool:
-        """Erase the conversation, and say whether there was one. The id can be used again."""
+        """Erase the conversation, and return whether it existed. The id can be used again."""
         try:
             self._call(conversations.delete_conversation, {})
         except NotFound as error:
@@ -215,18 +243,23 @@ class Conversation:
             return False
         return True
 
-    def _follow(self, stored: PolicyLike | None) -> None:
-        """Take new values for the handle's own fields, or its next append would undo the change."""
-        if self.policy and (changed := layered(None, stored)):
-            shared = self.policy.model_fields_set & changed.model_fields_set
-            self.policy = layered(self.policy, changed.model_dump(include=shared))
+    def _update_own_policy(self, stored: PolicyLike | None) -> None:
+        """Copy newly stored values into the fields that the handle's policy sets.
 
-    def _context(self, unsaved: list[Message], asked: dict[str, Any]) -> Context:
+        The handle sends its policy with every append, so the next one would otherwise undo the
+        change.
+        """
+        if self.policy and (changed := merge_policies(None, stored)):
+            shared = self.policy.model_fields_set & changed.model_fields_set
+            self.policy = merge_policies(self.policy, changed.model_dump(include=shared))
+
+    def _context(self, unsaved: list[Message], overrides: dict[str, Any]) -> Context:
         fields = given(input=unsaved, default_policy=self.default_policy)
-        if self.policy:  # the conversation has it only after this handle's first append
-            for name in self.policy.model_fields_set & _VIEW_FIELDS:
+        # The handle's policy is sent too, because it is only stored by the handle's first append.
+        if self.policy:
+            for name in self.policy.model_fields_set & _CONTEXT_POLICY_FIELDS:
                 fields[name] = getattr(self.policy, name)
-        return self._call(turns.preview_context, fields | asked)
+        return self._call(turns.preview_context, fields | overrides)
 
     def _call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
         if self.id is None:

@@ -1,4 +1,4 @@
-"""The service and its worker, in this process."""
+"""The backend that runs operations and the worker in this process."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,8 @@ from threadkeep.worker.worker import Worker
 
 
 class Embedded:
+    """Runs operations directly on a store, always as the same principal."""
+
     def __init__(
         self,
         service: Service,
@@ -27,31 +29,41 @@ class Embedded:
 
     @cached_property
     def background(self) -> Background:
-        """Until this is made, work that a call leaves is only marked in the store."""
+        """The worker's threads, created on first use.
+
+        Until then, work is only recorded in the store.
+        """
         return Background(self._make_worker())
 
     def call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
         reply = operation.run(self._service, self._principal, operation.parse(fields))
-        _detached(reply)
+        _copy_cached_json(reply)
         return reply
 
     def drain(self) -> None:
         self.background.drain()
 
     def close(self) -> None:
-        if "background" in vars(self):
+        if "background" in vars(self):  # Reading the property would create it.
             self.background.stop()
         if self._owns_store:
             self._service.store.close()
 
 
-def _detached(value: Any) -> Any:
-    """A reply is new, but the JSON in it belongs to the service's cache: swap that for copies."""
+def _copy_cached_json(value: Any) -> Any:
+    """Return the value with its dicts and lists copied. A reply is updated in place.
+
+    The JSON in a reply belongs to the service's cache, which the caller must not be able to change.
+    """
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) is str else _detached(item) for key, item in value.items()}
+        return {
+            key: item if type(item) is str else _copy_cached_json(item)
+            for key, item in value.items()
+        }
     if kind is list:
-        return [_detached(item) for item in value]
-    if Reply in kind.__mro__ and kind is not Report:  # pydantic's isinstance is slow
-        vars(value).update(_detached(vars(value)))
+        return [_copy_cached_json(item) for item in value]
+    # A report holds no cached JSON. The MRO is checked because pydantic's isinstance is slow.
+    if Reply in kind.__mro__ and kind is not Report:
+        vars(value).update(_copy_cached_json(vars(value)))
     return value

@@ -1,4 +1,4 @@
-"""The library's entry point."""
+"""`Memory`, the client's entry point."""
 
 import os
 import threading
@@ -13,11 +13,11 @@ from threadkeep.client import transfer
 from threadkeep.client.backend import Backend, given, is_address
 from threadkeep.client.conversation import Conversation
 from threadkeep.client.embedded import Embedded
-from threadkeep.client.options import MessageReference, PolicyLike, TurnOptions, layered
-from threadkeep.client.past import Load
+from threadkeep.client.options import MessageReference, PolicyLike, TurnOptions, merge_policies
+from threadkeep.client.paging import fetch_pages
 from threadkeep.client.tenants import Tenants
 from threadkeep.client.transfer import Line
-from threadkeep.client.turn import Turn
+from threadkeep.client.turn import LoadContext, Turn
 from threadkeep.core import names
 from threadkeep.core.compactor import Compactor
 from threadkeep.core.context import Context, TokenCounter, WindowPolicy
@@ -41,13 +41,14 @@ from threadkeep.wiring import build_worker, open_service
 
 
 class Memory:
-    """Conversations in a store, or at a service. Make one, and share it between threads.
+    """Gives access to the conversations in a store or at a service.
 
-    `url` is a store's URL, a service's address, or your own Store or Storage. `policy` fills
-    the fields that a conversation has not set, and `conversation_id` is for calls that give none.
-    `api_key` and `timeout` are for a service.
+    Make one and share it between threads. `url` is a store's URL, a service's address, or your own
+    Store or Storage. `policy` fills the fields that a conversation has not set, and
+    `conversation_id` is used by calls that give none. `api_key` and `timeout` apply only to a
+    service.
 
-    The rest set up the work done in this process, so a service does not take them. With
+    The other arguments configure work done in this process, so they do not apply to a service. With
     `worker=False`, background work waits for `drain()` or for another process.
     """
 
@@ -69,8 +70,10 @@ class Memory:
     ) -> None:
         settings = Settings.from_env()
         url = settings.store if url is None else url
-        self.policy, self.conversation_id = layered(None, policy), conversation_id
-        self._defaults, self._plug_ins = settings.policy, given(counter=counter, window=window)
+        self.policy = merge_policies(None, policy)
+        self.conversation_id = conversation_id
+        self._operator_policy = settings.policy
+        self._plug_ins = given(counter=counter, window=window)
         self._backend: Backend
         self._tenants: Tenants | None = None
         if isinstance(url, str) and is_address(url):
@@ -84,7 +87,7 @@ class Memory:
             key = api_key or os.environ.get("THREADKEEP_API_KEY", "")
             self._backend = Remote(url.strip(), key.strip(), timeout)
         else:
-            storage = _storage(url)
+            storage = _custom_storage(url)
             settings = replace(settings, model=model or settings.model)
             if isinstance(url, str):
                 settings = replace(settings, store=url)
@@ -95,7 +98,7 @@ class Memory:
             self._tenants = Tenants(service, tenant)
             if worker:
                 self._backend.background.start()
-        self._finalizer = weakref.finalize(self, _close_soon, self._backend)
+        self._finalizer = weakref.finalize(self, _close_in_background, self._backend)
         self._finalizer.atexit = False
 
     def __enter__(self) -> Self:
@@ -122,9 +125,11 @@ class Memory:
         format: FormatName | None = None,
         agent: str | None = None,
     ) -> Conversation:
-        """A handle whose user, policy, format and agent go with each of its calls."""
+        """Return a handle that sends this user, policy, format and agent with each call."""
         id = self.conversation_id if id is None else id
-        return Conversation(self, self._unstored, id, user_id, layered(None, policy), format, agent)
+        return Conversation(
+            self, self._make_local_loader, id, user_id, merge_policies(None, policy), format, agent
+        )
 
     def turn(
         self,
@@ -134,14 +139,17 @@ class Memory:
         user_id: str | None = None,
         **options: Unpack[TurnOptions],
     ) -> Turn:
-        """A turn in this conversation or the default one. With neither, there is no memory."""
+        """Begin a turn in the given conversation, or else the default one.
+
+        If there is neither, the turn loads and saves nothing.
+        """
         return self.conversation(conversation_id, user_id=user_id).turn(input, **options)
 
     def conversations(
         self, *, user_id: str | None = None, after: str | None = None
     ) -> Iterator[Status]:
-        """The tenant's or one user's conversations, fetched a page at a time."""
-        return self._listed(conversations.list_conversations, given(user_id=user_id, after=after))
+        """Yield the tenant's or one user's conversations, fetching a page at a time."""
+        return self._list_all(conversations.list_conversations, given(user_id=user_id, after=after))
 
     def search(
         self,
@@ -160,8 +168,10 @@ class Memory:
     def memories(
         self, user_id: str, *, query: str | None = None, kind: Kind | None = None
     ) -> Iterator[StoredMemory]:
-        """A user's long-term memories. With a query, those that match, best first."""
-        return self._listed(memories.list_memories, given(user_id=user_id, query=query, kind=kind))
+        """Yield a user's long-term memories. With a query, yield the matches, best first."""
+        return self._list_all(
+            memories.list_memories, given(user_id=user_id, query=query, kind=kind)
+        )
 
     def remember(
         self,
@@ -193,46 +203,44 @@ class Memory:
         self.call(memories.delete_memory, {"user_id": user_id, "memory_id": memory_id})
 
     def users(self) -> Iterator[str]:
-        """The users who have long-term memories."""
-        return (user.id for user in self._listed(users.list_users, {}))
+        """Yield the ids of the users who have long-term memories."""
+        return (user.id for user in self._list_all(users.list_users, {}))
 
     def erase_user(self, user_id: str) -> None:
         """Erase all of a user's conversations and memories."""
         self.call(users.delete_user, {"user_id": user_id})
 
     def export(self, *conversation_ids: str, user_id: str | None = None) -> Iterator[Line]:
-        """The lines of an export file: these conversations, one user's data, or everything.
+        """Yield the lines of an export file, for these conversations, one user, or everything.
 
-        Everything is every tenant of the store, unless this Memory was given one or is at a
-        service. What is damaged is left out, and named by a DamagedData after the last line.
+        "Everything" covers every tenant of the store, unless this Memory was given a tenant or uses
+        a service. Damaged data is left out, and a DamagedData error after the last line names it.
         """
-        self._open()
+        self._require_open()
         return transfer.export(self.call, self._tenants, conversation_ids, user_id)
 
     def restore(self, line: Mapping[str, Any]) -> Restored | StoredMemory | None:
         """Store the next line of an export, or a plain `{"id", "messages"}`. Safe to repeat.
 
-        Raises Conflict if a different conversation has the id. A line that names a tenant goes to
-        that tenant, and raises Conflict if this Memory was given another or is at a service.
+        Raises Conflict if a different conversation has the id. A line that names a tenant is
+        restored to that tenant. It raises Conflict if this Memory was given another tenant or uses
+        a service.
         """
-        self._open()
+        self._require_open()
         return transfer.restore(self.call, self._tenants, line)
 
     def redrive(self) -> int:
         """Queue the background work whose wake-up was lost. Return how many jobs that was."""
-        page = self.call(maintenance.redrive, {})
-        requeued = page.requeued
-        while page.has_more:
-            page = self.call(maintenance.redrive, {"after": page.next_after})
-            requeued += page.requeued
-        return requeued
+        pages = fetch_pages(self.call, maintenance.redrive, {}, lambda page: page.next_after)
+        return sum(page.requeued for page in pages)
 
     def drain(self) -> None:
-        """Wait for the background work that is due. A failing model shows in a status instead.
+        """Wait for the background work that is due.
 
-        A service is asked about the last 1,000 conversations that this object wrote to.
+        A model failure is not raised here: it shows in the conversation's status. With a service,
+        this waits for the last 1,000 conversations that this object wrote to.
         """
-        self._open().drain()
+        self._require_open().drain()
 
     def close(self) -> None:
         """Stop the worker and disconnect. Work still pending is done by the next process."""
@@ -240,24 +248,24 @@ class Memory:
             self._backend.close()
 
     def call(self, operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
-        """Run an operation of `threadkeep.operations`. The other methods are made of this."""
-        return self._open().call(operation, fields)
+        """Run an operation from `threadkeep.operations`. The other methods are built on this."""
+        return self._require_open().call(operation, fields)
 
-    def _open(self) -> Backend:
+    def _require_open(self) -> Backend:
+        """Return the backend, or raise if this Memory has been closed."""
         if self.closed:
             raise ConfigurationError("this Memory is closed")
         return self._backend
 
-    def _listed(self, operation: Operation[Any, Any], fields: dict[str, Any]) -> Iterator[Any]:
-        while True:
-            page = self.call(operation, fields)
+    def _list_all(self, operation: Operation[Any, Any], fields: dict[str, Any]) -> Iterator[Any]:
+        for page in fetch_pages(self.call, operation, fields):
             yield from page.data
-            if not page.has_more:
-                return
-            fields["after"] = page.data[-1].id
 
-    def _unstored(self, history: list[Message], policy: Policy | None, system: Any) -> Load:
-        policy = layered(layered(self._defaults, self.policy), policy)
+    def _make_local_loader(
+        self, history: list[Message], policy: Policy | None, system: Any
+    ) -> LoadContext:
+        """Return a function that builds contexts from `history`, without using the store."""
+        policy = merge_policies(merge_policies(self._operator_policy, self.policy), policy)
 
         def load(unsaved: list[Message], format: FormatName | None) -> Context:
             options = given(format=format, system=system, **self._plug_ins)
@@ -266,7 +274,8 @@ class Memory:
         return load
 
 
-def _storage(source: str | Store | Storage | None) -> Storage | None:
+def _custom_storage(source: str | Store | Storage | None) -> Storage | None:
+    """Return the caller's own store as a Storage, or None if a URL was given."""
     if source is None or isinstance(source, str):
         return None
     if isinstance(source, os.PathLike):
@@ -281,6 +290,6 @@ def _principal(tenant: str | None) -> Principal:
         raise ConfigurationError(f"tenant {error}", "tenant") from None
 
 
-def _close_soon(backend: Backend) -> None:
-    # The collector may run on one of the threads that closing waits for.
+def _close_in_background(backend: Backend) -> None:
+    # Closing waits for the worker's threads, and the garbage collector may be running on one.
     threading.Thread(target=backend.close, daemon=True).start()

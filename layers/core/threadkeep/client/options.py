@@ -1,4 +1,4 @@
-"""Keyword arguments that several methods share."""
+"""The keyword arguments that several of the client's methods share, and policy merging."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -14,7 +14,7 @@ from threadkeep.operations.operation import invalid
 PolicyLike = Policy | Mapping[str, Any]
 
 
-class ViewOptions(TypedDict, total=False):
+class ContextPolicyOptions(TypedDict, total=False):
     """The fields of a policy that one call may override."""
 
     strategy: Strategy
@@ -27,12 +27,12 @@ class ViewOptions(TypedDict, total=False):
     cache_markers: bool
 
 
-class ContextOptions(ViewOptions, total=False):
+class ContextOptions(ContextPolicyOptions, total=False):
     format: FormatName | None
     system: Any
     """Replaces the system prompt for this call alone."""
     recall: str | None
-    """Add what best matches this from old turns and the user's memories."""
+    """Add the old turns and user memories that best match this query."""
     profile: bool
     """Add the user's profile."""
     begin_turn: bool
@@ -42,9 +42,9 @@ class ContextOptions(ViewOptions, total=False):
 class TurnOptions(ContextOptions, total=False):
     agent: str | None
     history: Messages | None
-    """Use these messages as the past. Nothing is loaded or saved."""
+    """Use these messages in place of the stored history. Nothing is loaded or saved."""
     memory: bool
-    """False: nothing is loaded or saved."""
+    """If false, nothing is loaded or saved."""
 
 
 class AppendOptions(TypedDict, total=False):
@@ -63,9 +63,11 @@ class AppendOptions(TypedDict, total=False):
     begin_turn: bool | None
 
 
-class Filter(TypedDict, total=False):
+class MessageFilter(TypedDict, total=False):
+    """Selects and orders the messages that `Conversation.messages` yields."""
+
     after: int | None
-    """Go on from this seq, in the given order."""
+    """Start after this seq, in the given order."""
     order: Literal["asc", "desc"]
     role: Literal["system", "developer", "user", "assistant", "model", "tool"] | None
     agent: str | None
@@ -80,8 +82,8 @@ class MessageReference(TypedDict):
     seq: int
 
 
-def layered(below: Policy | None, above: PolicyLike | None) -> Policy | None:
-    """The fields given in either, the upper one's first."""
+def merge_policies(below: Policy | None, above: PolicyLike | None) -> Policy | None:
+    """Return a policy with the fields set in either one. Where both set a field, `above` wins."""
     if above is None:
         return below
     if isinstance(above, Policy):

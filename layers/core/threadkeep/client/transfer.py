@@ -1,4 +1,7 @@
-"""The lines of an export file: made from what is stored, and turned back into it."""
+"""Writes stored data as the lines of an export file, and restores such lines.
+
+A line is one page of a conversation's records, one memory, or a plain list of messages.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -6,15 +9,16 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from threadkeep.client.backend import given
-from threadkeep.client.tenants import DEFAULT, Call, Tenant, Tenants
-from threadkeep.core import jsonvalue, limits, names
+from threadkeep.client.backend import Call, given
+from threadkeep.client.paging import encoded_size, fetch_pages, split_into_batches
+from threadkeep.client.tenants import DEFAULT, Tenant, Tenants
+from threadkeep.core import jsonvalue, names
+from threadkeep.core.entry import Message
 from threadkeep.core.errors import Conflict, DamagedData, InvalidRequest, NewerData, NotFound
 from threadkeep.formats.objects import as_json
 from threadkeep.log.service import DEFAULT_FORMAT
 from threadkeep.operations import conversations, inputs, memories, users
 from threadkeep.operations.memories import StoredMemory
-from threadkeep.operations.operation import Operation
 from threadkeep.operations.transfer import (
     PAGE_BYTES,
     Restored,
@@ -32,17 +36,20 @@ _HASHED_SLUG = re.compile("~[0-9a-f]{32}")
 def export(
     call: Call, tenants: Tenants | None, ids: Sequence[str], user_id: str | None
 ) -> Iterator[Line]:
-    """`tenants` is None at a service, where the key sets the tenant."""
+    """Yield the lines of an export, then raise an error that names anything left out.
+
+    `tenants` is None for a service, where the API key decides the tenant.
+    """
     if ids and user_id is not None:
         raise InvalidRequest("give conversation ids or a user, not both", "user_id")
     failures: list[DamagedData | Conflict] = []
     is_whole_store = tenants and tenants.only is None and not ids and user_id is None
     if tenants and is_whole_store and (found := tenants.find()) != [DEFAULT]:
         for tenant in found:
-            lines = _Export(tenants.calls(tenant), failures, tenant).lines((), None)
+            lines = _TenantExport(tenants.calls(tenant), failures, tenant).lines((), None)
             yield from (label_of(tenant) | line for line in lines)
     else:
-        yield from _Export(call, failures).lines(ids, user_id)
+        yield from _TenantExport(call, failures).lines(ids, user_id)
     if failures:
         kind = DamagedData if any(isinstance(f, DamagedData) for f in failures) else Conflict
         left_out = "; ".join(dict.fromkeys(map(str, failures)))
@@ -52,6 +59,7 @@ def export(
 def restore(
     call: Call, tenants: Tenants | None, line: Mapping[str, Any]
 ) -> Restored | StoredMemory | None:
+    """Store one line. Return None for an observation whose sources no longer exist."""
     fields = without_tenant(given(**line))
     is_memory = "messages" not in fields and isinstance(fields.get("memory"), dict)
     if not (is_memory or isinstance(fields.get("messages"), list)):
@@ -71,12 +79,13 @@ def restore(
 
 
 def label_of(tenant: Tenant) -> Line:
-    """The field that names a line's tenant."""
+    """Return the field that names a line's tenant."""
     return {"tenant": tenant.name} if tenant.name else {"tenant_hash": tenant.slug}
 
 
 def tenant_of(line: Mapping[str, Any]) -> Tenant | None:
-    name, slug = _text(line.get("tenant")), line.get("tenant_hash")
+    """Return the tenant that a line names, if it names one."""
+    name, slug = _id_as_text(line.get("tenant")), line.get("tenant_hash")
     if name is not None:
         if not isinstance(name, str):
             raise InvalidRequest("tenant: must be text", "tenant")
@@ -96,76 +105,84 @@ def without_tenant(line: Line) -> Line:
 
 
 def is_continued(line: Mapping[str, Any]) -> bool:
-    """Whether the line's conversation goes on in a later line."""
+    """Return whether the line's conversation continues in a later line."""
     return "records" in line and not line.get("end")
 
 
-class _Export:
-    """The lines of one tenant. What cannot be read is added to `failures` and passed over."""
+class _TenantExport:
+    """Exports one tenant. Whatever cannot be read is added to `failures` and skipped."""
 
     def __init__(
         self, call: Call, failures: list[DamagedData | Conflict], tenant: Tenant | None = None
     ) -> None:
         self._call, self._failures = call, failures
-        self._place = f" of tenant {str(tenant)!r}" if tenant else ""
+        self._tenant_suffix = f" of tenant {str(tenant)!r}" if tenant else ""
 
     def lines(self, ids: Sequence[str], user_id: str | None) -> Iterator[Line]:
-        """Memories come last, since the messages that they cite must be restored before them."""
+        """Yield conversations, then memories, whose source messages must be restored first."""
         for id in ids or self._conversation_ids(user_id):
-            with self._reading(f"conversation {id!r}"):
+            with self._recording_failure(f"conversation {id!r}"):
                 yield from self._conversation(id, user_id, is_named=bool(ids))
-        for user in [] if ids else self._user_ids() if user_id is None else [user_id]:
-            with self._reading(f"the memories of user {user!r}"):
-                for page in self._pages(memories.list_memories, {"user_id": user}):
+        if ids:
+            return
+        for user in self._user_ids() if user_id is None else [user_id]:
+            with self._recording_failure(f"the memories of user {user!r}"):
+                for page in fetch_pages(self._call, memories.list_memories, {"user_id": user}):
                     for stored in page.data:
                         yield {"user_id": user, "memory": stored.model_dump(), "version": _VERSION}
 
     def _conversation_ids(self, user_id: str | None) -> Iterator[str]:
-        """Damaged ones are tried too: that gives the cause, and any pages that are intact."""
-        with self._reading("the rest of the conversations"):
-            for page in self._pages(conversations.list_conversations, given(user_id=user_id)):
+        """Yield the ids to export, including those of damaged conversations.
+
+        Trying to export a damaged one gives the cause, and any pages that are intact.
+        """
+        with self._recording_failure("the rest of the conversations"):
+            for page in fetch_pages(
+                self._call, conversations.list_conversations, given(user_id=user_id)
+            ):
                 yield from (status.id for status in page.data)
                 yield from dict.fromkeys(page.damaged)
 
     def _user_ids(self) -> Iterator[str]:
-        with self._reading("the memories of the remaining users"):
-            for page in self._pages(users.list_users, {}):
+        with self._recording_failure("the memories of the remaining users"):
+            for page in fetch_pages(self._call, users.list_users, {}):
                 yield from (user.id for user in page.data)
 
     def _conversation(self, id: str, user_id: str | None, *, is_named: bool) -> Iterator[Line]:
-        about, after = given(conversation_id=id, user_id=user_id), 0
+        about = given(conversation_id=id, user_id=user_id)
+        after = 0
         while True:
             try:
                 page = self._call(export_conversation, about | {"after": after})
             except NotFound as error:
                 if not (is_named or after):
-                    return  # erased since it was listed
+                    return  # It has been erased since it was listed.
                 raise NotFound(f"{id}: {error}", error.param) from None
             line = given(**page.model_dump())
             if page.end and page.end.default_policy is None:
                 del line["end"]["default_policy"]  # Older services refuse a field they do not know.
-            if page.end and is_named:  # its memories stay behind, so they are extracted afresh
+            # An export by id holds no memories, so they must be extracted again after a restore.
+            if page.end and is_named:
                 line["end"]["progress"]["extracted_through"] = 0
             yield line
             if page.end:
                 return
             after = page.records[-1].seq
 
-    def _pages(self, operation: Operation[Any, Any], fields: Line) -> Iterator[Any]:
-        yield (page := self._call(operation, fields))
-        while page.has_more:
-            yield (page := self._call(operation, fields | {"after": page.data[-1].id}))
-
     @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
+    def _recording_failure(self, what: str) -> Iterator[None]:
+        """Record damage or a conflict in the block as a failure, and let the export continue."""
         try:
             yield
         except (DamagedData, Conflict) as error:
-            self._failures.append(type(error)(f"{what}{self._place} ({error})"))
+            self._failures.append(type(error)(f"{what}{self._tenant_suffix} ({error})"))
 
 
 def _calls_for(tenant: Tenant, tenants: Tenants | None) -> Call:
-    """A line that names its tenant goes to no other, so two tenants are never merged."""
+    """Return a function that runs operations as a line's tenant, or raise Conflict.
+
+    A line that names its tenant is never restored to another, so two tenants are never merged.
+    """
     if tenants is None:
         reason = "a service's key may be for another"
     elif tenants.only and tenants.only.slug != tenant.slug:
@@ -180,10 +197,13 @@ def _calls_for(tenant: Tenant, tenants: Tenants | None) -> Call:
 
 
 def _restore_memory(call: Call, fields: Line) -> StoredMemory | None:
-    """What has expired since the export takes observations with it, and leaves the rest."""
+    """Add a memory, without any sources whose conversations have expired since the export.
+
+    An observation with no source left is dropped. Other kinds of memory are kept.
+    """
 
     @cache
-    def stands(conversation_id: str) -> bool:
+    def exists(conversation_id: str) -> bool:
         try:
             about = {"conversation_id": conversation_id, "user_id": fields["user_id"]}
             call(conversations.get_conversation, about)
@@ -198,48 +218,49 @@ def _restore_memory(call: Call, fields: Line) -> StoredMemory | None:
             raise
     fields = as_json(fields, "memory")
     for value in (fields, *fields.get("history", ())):
-        value["sources"] = [s for s in value.get("sources", ()) if stands(s["conversation_id"])]
+        value["sources"] = [s for s in value.get("sources", ()) if exists(s["conversation_id"])]
     if fields["kind"] == "observation" and not fields["sources"]:
         return None
     return call(memories.add_memory, fields)
 
 
 def _restore_plain(call: Call, fields: Line) -> Restored:
-    format, pages = fields.get("format"), list(_pages(fields["messages"]))
-    if len(pages) > 1:  # so that a bad message is named by its place, and nothing is stored
+    """Store a line that has plain `messages` in place of exported records."""
+    format = fields.get("format")
+    batches = _batches(fields["messages"])
+    # With several requests, all messages are checked first. Then an error gives the bad message's
+    # index in the whole list, and nothing has been stored.
+    if len(batches) > 1:
         inputs.check_messages(fields["messages"], str(format or DEFAULT_FORMAT), "messages")
-    if (id := _text(fields.get("id", fields.get("conversation_id")))) is None:
+    if (id := _id_as_text(fields.get("id", fields.get("conversation_id")))) is None:
         id = _derived_id(fields)
-    common = given(conversation_id=id, format=format, user_id=_text(fields.get("user_id")))
+    common = given(conversation_id=id, format=format, user_id=_id_as_text(fields.get("user_id")))
     end = {name: fields[name] for name in ("metadata", "policy", "system") if name in fields}
     after, added, changed = 0, 0, False
-    for page in pages:
-        request = given(messages=page, after=after, end=end if page is pages[-1] else None)
-        done = call(restore_conversation, common | request)
-        after, added, changed = after + len(page), added + done.added, changed or done.changed
+    for batch in batches:
+        request = given(messages=batch, after=after, end=end if batch is batches[-1] else None)
+        restored = call(restore_conversation, common | request)
+        after += len(batch)
+        added += restored.added
+        changed = changed or restored.changed
     return Restored(id=id, added=added, changed=changed)
 
 
-def _text(id: Any) -> Any:
+def _id_as_text(id: Any) -> Any:
+    """Convert an integer id, which other tools often write, to text."""
     return str(id) if type(id) is int else id
 
 
 def _derived_id(fields: Line) -> str:
-    """The same history has the same id, in whichever file and on whichever line it is."""
+    """Make an id from the content, so that importing the same history again adds nothing."""
     content = [fields.get(name) for name in ("messages", "system", "user_id")]
     return f"import-{names.digest(jsonvalue.canonical(content).decode())[:20]}"
 
 
-def _pages(messages: list[Any]) -> Iterator[list[Any]]:
-    page: list[Any] = []
-    size = 0
-    for index, message in enumerate(messages):
-        weight = len(jsonvalue.encode(jsonvalue.admit(message, f"messages[{index}]")))
-        if page and (size + weight > PAGE_BYTES or len(page) == limits.MESSAGES_PER_APPEND):
-            yield page
-            page, size = [], 0
-        page.append(message)
-        size += weight
-    yield page
-    if size > PAGE_BYTES:
-        yield []  # room for the end
+def _batches(messages: list[Any]) -> list[list[Message]]:
+    """Split a history into requests. The last one has room for the conversation's settings."""
+    checked = [jsonvalue.admit(message, f"messages[{i}]") for i, message in enumerate(messages)]
+    batches = list(split_into_batches(checked, PAGE_BYTES))
+    if not batches or encoded_size(checked[-1]) > PAGE_BYTES:
+        batches.append([])
+    return batches

@@ -1,9 +1,10 @@
-"""One turn: a context for each model call, and a save at the end if all went well."""
+"""One turn of a conversation: a context for each model call, and a save if it succeeds."""
 
+from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Self
 
-from threadkeep.client.past import Past
+from threadkeep.client.turn_saver import TurnSaver
 from threadkeep.concurrency import Lock
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context
@@ -15,26 +16,45 @@ from threadkeep.formats.objects import Messages, as_messages
 from threadkeep.log.service import DEFAULT_FORMAT
 from threadkeep.operations.inputs import check_messages
 
-# The rest of a request is left for its other fields.
-_UNSAVED_BYTES = limits.REQUEST_BYTES - 32 * limits.KB
+LoadContext = Callable[[list[Message], Any], Context]
+"""Takes unsaved messages and their format, and returns a context that ends with them."""
+
+# The unsaved messages must fit in one request, with some room left for its other fields.
+_MAX_UNSAVED_BYTES = limits.REQUEST_BYTES - 32 * limits.KB
 
 
 class Turn:
-    """Use it in a `with` block. Whatever ends the block early, nothing more is saved."""
+    """A user's request and the replies to it, held in memory until they are saved.
 
-    def __init__(self, past: Past, input: str | Messages | None, format: str | None) -> None:
-        self._past, self._format = past, format
+    Use it in a `with` block. The messages are saved when the block ends normally. If an exception
+    ends it, only what `commit()` has already saved is kept.
+    """
+
+    def __init__(
+        self,
+        load_context: LoadContext,
+        saver: TurnSaver | None,
+        input: str | Messages | None,
+        format: str | None,
+    ) -> None:
+        self._load_context = load_context
+        self._saver = saver
+        """None for a turn that stores nothing."""
+        self._format = format
         self._unsaved: list[Message] = []
-        self._size = 0
+        self._unsaved_bytes = 0
         self._in_doubt = 0
-        """How many of the unsaved messages a failed commit may have stored."""
-        self._lock = Lock()  # an awaited call that is cancelled runs on
+        """How many of the first unsaved messages a failed commit may have stored."""
+        # Cancelling an async call does not stop its thread, so two calls can overlap.
+        self._lock = Lock()
         self._context: Context | None = None
-        self._has_loaded = self._ended = False
-        self._text = input if isinstance(input, str) and format is None else None
-        """A request in plain text, until the conversation's format is known."""
-        if input is not None and self._text is None:
-            self._take(input, "user")
+        """The cached context. Adding a message clears it."""
+        self._has_loaded = False
+        self._ended = False
+        self._pending_text = input if isinstance(input, str) and format is None else None
+        """A request in plain text. It becomes a message once the conversation's format is known."""
+        if input is not None and self._pending_text is None:
+            self._add_unsaved(input, "user")
 
     def __enter__(self) -> Self:
         self.context()
@@ -47,12 +67,12 @@ class Turn:
         traceback: TracebackType | None,
     ) -> None:
         if kind is None:
-            self.commit()  # should this fail, the turn stays open for another try
+            self.commit()  # If this fails, the turn stays open so that it can be retried.
         self._ended = True
 
     @property
     def messages(self) -> list[Any]:
-        """What to send to the model: the past and this turn so far, within the budget."""
+        """The messages to send to the model: the history and this turn, within the budget."""
         return self.context().messages
 
     @property
@@ -61,24 +81,28 @@ class Turn:
         return self.context().system
 
     def context(self) -> Context:
-        """The messages and prompt with their token count and report. Loaded only after a change."""
+        """Return the messages and prompt with their token count and report.
+
+        The result is cached until a message is added.
+        """
         with self._lock:
-            if self._text is not None:
-                self._open_with(self._text)
+            if self._pending_text is not None:
+                self._start_with_text(self._pending_text)
             if self._context is None:
-                self._save(self._in_doubt)  # or the context might show them twice
+                # Messages in doubt are saved first, or the context could show them twice.
+                self._save(self._in_doubt)
                 self._context = self._load(self._unsaved, self._format)
                 self._format = self._context.report.format
             return self._context
 
     def add(self, *messages: str | Messages) -> None:
-        """Add the model's reply or tool results. Plain text is a reply."""
+        """Add the model's reply or tool results. Plain text becomes an assistant message."""
         with self._lock:
             self._check_open()
             if self._format is None:
                 self.context()
-            for some in messages:
-                self._take(some, "assistant")
+            for content in messages:
+                self._add_unsaved(content, "assistant")
 
     def commit(self) -> None:
         """Save the turn so far, so that it survives a later failure. Safe to repeat."""
@@ -90,50 +114,63 @@ class Turn:
             self._save(len(self._unsaved))
 
     def _load(self, unsaved: list[Message], format: str | None) -> Context:
-        context = self._past.load(unsaved, format)
-        if self._past.saver:
-            self._past.saver.note(context)
+        context = self._load_context(unsaved, format)
+        if self._saver:
+            self._saver.observe(context)
         self._has_loaded = True
         return context
 
     def _save(self, count: int) -> None:
-        if not (count and self._past.saver):
+        """Save the first `count` unsaved messages, and mark them in doubt if the outcome is
+        unknown.
+        """
+        if not (count and self._saver):
             return
         try:
-            self._past.saver.save(self._unsaved[:count], self._format, again=bool(self._in_doubt))
+            self._saver.save(self._unsaved[:count], self._format, is_retry=bool(self._in_doubt))
         except (Unavailable, KeyboardInterrupt):
             self._in_doubt = count
             raise
-        self._unsaved, self._in_doubt = self._unsaved[count:], 0
-        self._size = len(jsonvalue.encode(self._unsaved))
+        self._unsaved = self._unsaved[count:]
+        self._in_doubt = 0
+        self._unsaved_bytes = len(jsonvalue.encode(self._unsaved))
 
-    def _open_with(self, text: str) -> None:
-        """Most formats write plain text alike, so one call usually does."""
+    def _start_with_text(self, text: str) -> None:
+        """Load the first context, which gives the conversation's format, and add the request.
+
+        Most formats write plain text alike. So the request is sent in the default format as a
+        guess, and a second load is needed only if the guess was wrong.
+        """
         guess = [format_named(DEFAULT_FORMAT).say("user", text)]
         try:
             context = self._load(guess, None)
         except InvalidRequest:
             context, guess = self._load([], None), []
         self._format = context.report.format
-        self._take(text, "user")
-        self._text, self._context = None, context if self._unsaved == guess else None
+        self._add_unsaved(text, "user")
+        self._pending_text = None
+        self._context = context if self._unsaved == guess else None
 
-    def _take(self, some: str | Messages, role: Role) -> None:
-        if isinstance(some, str):
-            some = format_named(self._format or DEFAULT_FORMAT).say(role, some)
-        messages = jsonvalue.admit(as_messages(some, "messages"), "messages")
-        if self._format:  # or one bad message would keep the rest from being saved
+    def _add_unsaved(self, content: str | Messages, role: Role) -> None:
+        """Check and copy messages into the turn. Plain text becomes one message with this role."""
+        if isinstance(content, str):
+            content = format_named(self._format or DEFAULT_FORMAT).say(role, content)
+        messages = jsonvalue.admit(as_messages(content, "messages"), "messages")
+        # A bad message is refused now, because later it would make the whole save fail.
+        if self._format:
             check_messages(messages, self._format, "messages")
-        size, count = self._size + len(jsonvalue.encode(messages)), len(self._unsaved)
-        too_much = size > _UNSAVED_BYTES or count + len(messages) > limits.MESSAGES_PER_APPEND
-        if too_much and count and self._past.saver:
+        size = self._unsaved_bytes + len(jsonvalue.encode(messages))
+        count = len(self._unsaved) + len(messages)
+        too_much = size > _MAX_UNSAVED_BYTES or count > limits.MESSAGES_PER_APPEND
+        if too_much and self._unsaved and self._saver:
             raise TooLarge(
                 f"a turn holds at most {limits.MESSAGES_PER_APPEND:,} messages and "
-                f"{_UNSAVED_BYTES:,} bytes unsaved: call turn.commit() as it grows",
+                f"{_MAX_UNSAVED_BYTES:,} bytes unsaved: call turn.commit() as it grows",
                 "messages",
             )
         self._unsaved += messages
-        self._size, self._context = size, None
+        self._unsaved_bytes = size
+        self._context = None
 
     def _check_open(self) -> None:
         if self._ended:

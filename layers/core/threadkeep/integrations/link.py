@@ -9,7 +9,7 @@ from threadkeep import plain
 from threadkeep.client.aio import AsyncMemory
 from threadkeep.client.backend import given
 from threadkeep.client.memory import Memory
-from threadkeep.client.options import PolicyLike, layered
+from threadkeep.client.options import PolicyLike, merge_policies
 from threadkeep.concurrency import Lock
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context
@@ -67,8 +67,8 @@ class Link:
     ) -> None:
         # A copy shares the store and has defaults of its own. The original keeps the store open.
         self._original, self.memory = memory, copy(memory)
-        own, defaults = layered(None, policy), layered(defaults, memory.policy)
-        self._asked = layered(defaults, own) or Policy()
+        own, defaults = merge_policies(None, policy), merge_policies(defaults, memory.policy)
+        self._asked = merge_policies(defaults, own) or Policy()
         self._owns_reserve = own is not None and "reserve_tokens" in own.model_fields_set
         self._reserved = 0
         self.erasure_token: str | None = None
@@ -96,9 +96,9 @@ class Link:
     def reserve(self, tokens: int) -> int:
         self._reserved, reserve = tokens, {"reserve_tokens": tokens}
         if self._owns_reserve:
-            self.chat.policy = layered(self.chat.policy, reserve)
+            self.chat.policy = merge_policies(self.chat.policy, reserve)
         else:
-            self.memory.policy = layered(self.memory.policy, reserve)
+            self.memory.policy = merge_policies(self.memory.policy, reserve)
         return tokens
 
     def create(self, metadata: dict[str, Any]) -> None:

@@ -7,7 +7,7 @@ from peargent import ConversationHistory, HistoryConfig, storage  # type: ignore
 
 from threadkeep.client.backend import is_address
 from threadkeep.client.memory import Memory
-from threadkeep.client.options import PolicyLike, layered
+from threadkeep.client.options import PolicyLike, merge_policies
 from threadkeep.core.compactor import ModelFailure, ModelOutput, SummaryRequest
 from threadkeep.core.errors import ConfigurationError, InvalidRequest, NotFound
 from threadkeep.integrations.link import MemoryLike, memory_of
@@ -57,7 +57,7 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
         if isinstance(url, str) and not is_address(url):
             memory = Memory(url or None, compactor=self._summariser)
         self.memory = memory_of(memory)
-        self._policy = layered(None, policy)
+        self._policy = merge_policies(None, policy)
         super().__init__(ThreadStore(self.memory, user_id, self._policy))
         self.current_thread_id: str | None = thread_id or self.memory.conversation_id
 
@@ -128,5 +128,5 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
         limits = {"max_messages": max_messages, "strategy": strategy}
         # Peargent passes its own defaults like any other values, and those must not overwrite.
         chosen = {name: value for name, value in limits.items() if value != _DEFAULTS[name]}
-        self.store.policy = layered(self._policy, chosen)
-        self.store.defaults = layered(None, _DEFAULTS)
+        self.store.policy = merge_policies(self._policy, chosen)
+        self.store.defaults = merge_policies(None, _DEFAULTS)

@@ -1,0 +1,116 @@
+"""Saves a turn's messages exactly once, even when a save fails and is retried."""
+
+import secrets
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from threadkeep.core.context import Context
+from threadkeep.core.entry import Message
+from threadkeep.core.errors import Conflict, NotFound
+from threadkeep.operations.conversations import Status
+from threadkeep.operations.history import StoredMessage
+from threadkeep.operations.turns import Appended
+
+
+class SaveTarget(Protocol):
+    """The methods of `Conversation` that saving a turn needs."""
+
+    def append(
+        self,
+        messages: list[Message],
+        *,
+        format: Any,
+        agent: str | None,
+        erasure_token: str | None,
+        idempotency_key: str | None,
+        expected_seq: int | None,
+    ) -> Appended: ...
+
+    def status(self) -> Status: ...
+
+    def messages(self, *, after: int, agent: str | None) -> Iterator[StoredMessage]: ...
+
+
+class TurnSaver:
+    """Appends the messages of one turn, in one or more saves, without ever duplicating them.
+
+    A save that fails with a timeout may have been stored all the same, so its retry must be
+    idempotent. For a service, each save carries an idempotency key. An embedded Memory sends no
+    keys, because their receipts would enlarge every append and checkpoint for the sake of a rare
+    failure. Its retry first searches the history for the messages instead.
+    """
+
+    def __init__(self, chat: SaveTarget, agent: str | None, *, use_idempotency_keys: bool) -> None:
+        self._chat = chat
+        self._agent = agent
+        self._key_prefix = secrets.token_urlsafe(16) if use_idempotency_keys else None
+        self._finished_saves = 0
+        self.erasure_token: str | None = None
+        """Sent with each save, which is then refused if there was an erase during the turn."""
+        self._last_seen_seq = 0
+        """Messages up to this seq were stored before the next save, so a retry skips them."""
+
+    def observe(self, context: Context) -> None:
+        """Take the erasure token out of a newly loaded context, and record its newest seq."""
+        # The first token is kept, because the whole turn builds on what its first context held.
+        self.erasure_token = self.erasure_token or context.erasure_token
+        context.erasure_token = None
+        report = context.report
+        spans = (
+            *report.kept,
+            *report.bridged,
+            *report.left_out,
+            report.summarised,
+            report.rolled_up,
+        )
+        self._last_seen_seq = max([span.last for span in spans if span], default=0)
+
+    def save(self, messages: list[Message], format: Any, *, is_retry: bool) -> None:
+        """Append the messages. A retry must pass the same messages as the save that failed."""
+        if self._key_prefix is not None:
+            key = f"{self._key_prefix}.{self._finished_saves}"
+            self._last_seen_seq = self._append(messages, format, idempotency_key=key)
+        elif is_retry:
+            self._last_seen_seq = self._append_unless_stored(messages, format)
+        else:
+            self._last_seen_seq = self._append(messages, format)
+        self._finished_saves += 1
+
+    def _append(
+        self,
+        messages: list[Message],
+        format: Any,
+        *,
+        idempotency_key: str | None = None,
+        expected_seq: int | None = None,
+    ) -> int:
+        appended = self._chat.append(
+            messages,
+            format=format,
+            agent=self._agent,
+            erasure_token=self.erasure_token,
+            idempotency_key=idempotency_key,
+            expected_seq=expected_seq,
+        )
+        return appended.last_seq
+
+    def _append_unless_stored(self, messages: list[Message], format: Any) -> int:
+        """Append the messages unless the history has them, and return the seq of the last one."""
+        while True:
+            try:
+                last_seq = self._chat.status().last_seq
+            except NotFound:
+                last_seq = 0
+            recent: deque[Message] = deque(maxlen=len(messages))
+            for stored in self._chat.messages(after=self._last_seen_seq, agent=self._agent):
+                recent.append(stored.message)
+                if recent[-1] == messages[-1] and list(recent) == messages:
+                    return stored.seq
+            # The failed attempt may still reach the store. If it does so after the search above,
+            # `expected_seq` refuses this append, and the next search finds the messages.
+            try:
+                return self._append(messages, format, expected_seq=last_seq)
+            except Conflict as error:
+                if error.param != "expected_seq":
+                    raise
