@@ -16,7 +16,8 @@ from threadkeep.core import names
 from threadkeep.settings import Settings
 from threadkeep.wiring import build_worker, open_service
 
-# A summary, an embedding and an extraction in a row, and time to hand on what is left.
+# No new work starts this close to the timeout. It is enough for a summary, an embedding and an
+# extraction in a row, and for scheduling the work that is left.
 RESERVED_SECONDS = 200
 
 bus = os.environ.get("THREADKEEP_EVICTION_BUS")

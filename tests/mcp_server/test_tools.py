@@ -93,7 +93,7 @@ def test_tools_need_a_scope_and_memories_need_a_user(memory):
         ("read_message", {"seq": 9, "conversation_id": "monday"}, "no message 9"),
         ("read_message", {"seq": 1, "start": -1, "conversation_id": "monday"}, "start"),
         ("remember", {"text": " "}, "must not be blank"),
-        ("_owner_of", {}, "no such tool"),
+        ("_check_access", {}, "no such tool"),
     ],
 )
 def test_a_models_mistake_comes_back_with_its_cause(memory, name, arguments, cause):

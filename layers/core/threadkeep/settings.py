@@ -1,4 +1,4 @@
-"""The operator's settings."""
+"""The settings of a deployment, which the operator gives as THREADKEEP_* variables."""
 
 import os
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from threadkeep.core.policy import Policy
 @dataclass(frozen=True)
 class Settings:
     store: str | None = None
-    """A store URL. None is SQLite in the user's data folder."""
+    """A store URL. None means SQLite in the user's data folder."""
     model: str | None = None
     models: tuple[str, ...] = ()
     """Further models that a conversation may choose for its summaries."""

@@ -1,7 +1,7 @@
-"""What happened, for logs, traces and metrics: seqs and counts, never text or ids of users.
+"""Records what happened, for logs, traces and metrics. It never records text or users' ids.
 
-Each step is one record on the `threadkeep` logger, with its facts as attributes, and one
-OpenTelemetry span. With neither switched on, a step costs next to nothing.
+Each step is one record on the `threadkeep` logger, with its facts (seqs and counts) as attributes,
+and one OpenTelemetry span. With neither switched on, a step costs almost nothing.
 """
 
 import logging
@@ -15,7 +15,7 @@ from threadkeep.core.errors import ThreadkeepError
 
 Facts = dict[str, str | int | float | bool]
 Observer = Callable[[str, Facts], AbstractContextManager[object]]
-"""Entered as a step starts. The facts are complete when it exits."""
+"""Makes a context manager that wraps a step. The facts are complete when it exits."""
 
 logger = logging.getLogger("threadkeep")
 observers: list[Observer] = []
@@ -23,12 +23,13 @@ request_id: ContextVar[str] = ContextVar("threadkeep_request_id", default="")
 
 
 def is_watched() -> bool:
+    """Say whether anything would receive a step, so that callers can skip gathering facts."""
     return bool(observers) or _has_opentelemetry() or logger.isEnabledFor(logging.INFO)
 
 
 @contextmanager
 def request(id: str) -> Iterator[None]:
-    """Steps inside carry this id, and so does the background work that they cause."""
+    """Attach this request id to the block's steps, and to the background work that they cause."""
     token = request_id.set(id)
     try:
         yield
@@ -38,7 +39,7 @@ def request(id: str) -> Iterator[None]:
 
 @contextmanager
 def step(name: str, **known: str | int) -> Iterator[Facts]:
-    """Record the block. Add to the facts that it yields."""
+    """Time the block and record it as one step. The block may add to the facts that this yields."""
     facts: Facts = dict(known)
     if cause := request_id.get():
         facts["request_id"] = cause
@@ -58,7 +59,7 @@ def step(name: str, **known: str | int) -> Iterator[Facts]:
 
 
 def _has_opentelemetry() -> bool:
-    """A program that has set up tracing has imported this, and no other should pay for it."""
+    """Say whether the program has imported OpenTelemetry, without paying to import it."""
     return "opentelemetry.trace" in sys.modules
 
 
@@ -66,7 +67,7 @@ def _has_opentelemetry() -> bool:
 def _span(name: str, facts: Facts) -> Iterator[None]:
     from opentelemetry import trace
 
-    # An exception's message may quote what was sent.
+    # Exceptions are not recorded, because their messages may quote what the caller sent.
     with trace.get_tracer("threadkeep").start_as_current_span(
         f"threadkeep.{name}", record_exception=False, set_status_on_exception=False
     ) as span:

@@ -1,4 +1,7 @@
-"""Memory as tools for a model. The application chooses whose memory they reach."""
+"""Offers memory to a model as tools. The application chooses whose memory they reach.
+
+The docstrings of the four tool methods are the descriptions that the model reads.
+"""
 
 import inspect
 import json
@@ -39,9 +42,10 @@ class _Scope(Request):
 
 
 class Tools:
-    """With `user_id`, the tools reach that user's memories and conversations.
+    """Tools with which a model can search and read messages, and save and erase memories.
 
-    `conversation_id` is the current conversation. Alone, it is all that they reach.
+    With `user_id`, they reach that user's memories and conversations. `conversation_id` is the
+    current conversation. If it is given without `user_id`, the tools reach nothing else.
     """
 
     def __init__(
@@ -57,17 +61,18 @@ class Tools:
             _Scope(user_id=user_id, conversation_id=conversation_id)
         except ValidationError as error:
             raise invalid(error) from None
-        source = cast(OperationRunner, getattr(memory, "sync", memory))
-        self._call, self._user, self._current = source.call, user_id, conversation_id
+        runner = cast(OperationRunner, getattr(memory, "sync", memory))
+        self._call = runner.call
+        self._user, self._current = user_id, conversation_id
 
     @property
     def functions(self) -> list[Callable[..., str]]:
-        """For frameworks that make tools of typed functions. Memories need a user."""
+        """The tools as typed functions, for frameworks. `remember` and `forget` need a user."""
         reading: list[Callable[..., str]] = [self.search_memory, self.read_message]
         return [*reading, self.remember, self.forget] if self._user else reading
 
     def schemas(self, format: FormatName = "openai-chat") -> list[Json]:
-        """The tool definitions, as this format's provider takes them."""
+        """Return the tool definitions in the shape that this format's provider takes."""
         tools = [definition(function) for function in self.functions]
         match format_named(format).name:
             case "openai-chat":
@@ -75,22 +80,24 @@ class Tools:
             case "openai-responses":
                 return [{"type": "function", **tool, "strict": False} for tool in tools]
             case "anthropic":
-                return [_with(tool, input_schema=tool["parameters"]) for tool in tools]
+                return [_with_schema(tool, input_schema=tool["parameters"]) for tool in tools]
             case "bedrock-converse":
-                specs = (_with(tool, inputSchema={"json": tool["parameters"]}) for tool in tools)
+                specs = (
+                    _with_schema(tool, inputSchema={"json": tool["parameters"]}) for tool in tools
+                )
                 return [{"toolSpec": spec} for spec in specs]
-        declared = [_with(tool, parametersJsonSchema=tool["parameters"]) for tool in tools]
+        declared = [_with_schema(tool, parametersJsonSchema=tool["parameters"]) for tool in tools]
         return [{"functionDeclarations": declared}]
 
     def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
-        """Answer a model's call. Its own mistakes come back as text, for it to correct."""
+        """Run a model's tool call. The model's mistakes come back as text, for it to correct."""
         try:
             return self.run(name, arguments)
         except (InvalidRequest, NotFound, Conflict) as error:
             return f"Error: {error.message}"
 
     def run(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
-        """As `call`, but every failure is raised."""
+        """Run a tool call as `call` does, but raise every failure."""
         named = {function.__name__: function for function in self.functions}
         if name not in named:
             raise NotFound(f"there is no such tool; there are {', '.join(named)}", "name")
@@ -116,20 +123,22 @@ class Tools:
 
         Use read_message to read more of a message that is found.
         """
-        asked = {"query": query, "limit": min(limit, _MOST_HITS)}
-        noted: list[memories.StoredMemory] = []
+        terms = {"query": query, "limit": min(limit, _MOST_HITS)}
+        remembered: list[memories.StoredMemory] = []
         hits: list[search.Hit] = []
         if conversation_id:
-            self._owner_of(conversation_id)
-            hits = self._call(search.search, asked | self._about(conversation_id)).data
+            self._check_access(conversation_id)
+            hits = self._call(search.search, terms | self._about(conversation_id)).data
         else:
-            if self._current and self._is_apart(self._current):
-                hits = self._call(search.search, asked | self._about(self._current)).data
+            if self._current and self._needs_own_search(self._current):
+                hits = self._call(search.search, terms | self._about(self._current)).data
             if self._user:
-                hits += self._call(search.search, asked | {"user_id": self._user}).data
-                noted = self._call(memories.list_memories, asked | {"user_id": self._user}).data
-        found = _fitting(
-            [{"memory_id": m.id, "date": f"{m.stated_at:%F}", "text": m.text} for m in noted],
+                hits += self._call(search.search, terms | {"user_id": self._user}).data
+                remembered = self._call(
+                    memories.list_memories, terms | {"user_id": self._user}
+                ).data
+        found = _rows_that_fit(
+            [{"memory_id": m.id, "date": f"{m.stated_at:%F}", "text": m.text} for m in remembered],
             RESULT_CHARACTERS // 2,
         )
         messages = [
@@ -137,7 +146,9 @@ class Tools:
             for hit in hits
         ]
         room = RESULT_CHARACTERS - len(_dump(found))
-        return _QUOTED.format(_dump({"memories": found, "messages": _fitting(messages, room)}))
+        return _QUOTED.format(
+            _dump({"memories": found, "messages": _rows_that_fit(messages, room)})
+        )
 
     def read_message(
         self,
@@ -156,7 +167,7 @@ class Tools:
             raise InvalidRequest(
                 "conversation_id is needed; search_memory gives it", "conversation_id"
             )
-        self._owner_of(conversation_id)
+        self._check_access(conversation_id)
         most = start + RESULT_CHARACTERS
         span = {"seq": seq, "start": start, "end": most if end is None else min(end, most)}
         text = self._call(history.get_text, span | self._about(conversation_id))
@@ -180,8 +191,11 @@ class Tools:
         about = {"conversation_id": conversation_id}
         return about if self._user is None else about | {"user_id": self._user}
 
-    def _owner_of(self, conversation_id: str) -> str | None:
-        """Refuses a conversation outside the scope just as it does one that does not exist."""
+    def _check_access(self, conversation_id: str) -> str | None:
+        """Return the conversation's owner, or raise `NotFound` if the tools may not reach it.
+
+        The error is the same as for a missing conversation, so it does not reveal that one exists.
+        """
         is_current = conversation_id == self._current
         if is_current or self._user:
             with suppress(NotFound, Forbidden, Conflict):
@@ -191,16 +205,16 @@ class Tools:
                     return owner
         raise NotFound("there is no such conversation", "conversation_id")
 
-    def _is_apart(self, conversation_id: str) -> bool:
-        """Whether it is in the scope, and a search of the user's conversations would miss it."""
+    def _needs_own_search(self, conversation_id: str) -> bool:
+        """Say whether the tools may reach a conversation that a search by user would miss."""
         try:
-            return self._user is None or self._owner_of(conversation_id) is None
+            return self._user is None or self._check_access(conversation_id) is None
         except NotFound:
             return False
 
 
 def definition(function: Callable[..., str]) -> Json:
-    """The name, description and parameters of one of `Tools.functions`."""
+    """Return the name, description and parameters of one of `Tools.functions`."""
     name = function.__name__
     description = " ".join((function.__doc__ or "").split())
     return {
@@ -212,6 +226,7 @@ def definition(function: Callable[..., str]) -> Json:
 
 @cache
 def _arguments(name: str) -> type[BaseModel]:
+    """Build a model of a tool's arguments from its method's signature."""
     _, *parameters = inspect.signature(getattr(Tools, name)).parameters.values()
     fields: Json = {
         each.name: (each.annotation, ... if each.default is each.empty else each.default)
@@ -220,11 +235,11 @@ def _arguments(name: str) -> type[BaseModel]:
     return create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
 
 
-def _with(tool: Json, **schema: Json) -> Json:
+def _with_schema(tool: Json, **schema: Json) -> Json:
     return {"name": tool["name"], "description": tool["description"], **schema}
 
 
-def _fitting(rows: list[Json], room: int) -> list[Json]:
+def _rows_that_fit(rows: list[Json], room: int) -> list[Json]:
     fitting = []
     for row in rows:
         if (size := len(_dump(row)) + 2) <= room:
@@ -234,5 +249,5 @@ def _fitting(rows: list[Json], room: int) -> list[Json]:
 
 
 def _dump(value: Any) -> str:
-    """Without `<`, no text can close its quotation. The escape is JSON's, so nothing is lost."""
+    """Encode as JSON with every `<` escaped, so that no stored text can close `<stored_memory>`."""
     return well_formed(json.dumps(value, ensure_ascii=False)).replace("<", "\\u003c")

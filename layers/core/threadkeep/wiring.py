@@ -1,4 +1,4 @@
-"""Puts the parts together, for every interface."""
+"""Builds the service and the worker from their parts, for the client, the CLI and Lambda."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,7 @@ def open_service(
     openai_client: "Callable[[], OpenAI] | None" = None,
     **options: Any,
 ) -> Service:
-    """`options` are those of `Service`."""
+    """Open the store and return a service on it. `options` are passed to `Service`."""
     storage = storage or open_storage(settings.store or default_url())
     return Service(storage.store, storage.archive, settings, ModelClient(openai_client), **options)
 
@@ -32,6 +32,7 @@ def open_service(
 def build_worker(
     service: Service, *, hook: Hook | None = None, compactor: Compactor | None = None
 ) -> "Worker":
+    """Build the background worker, with its summariser and the followers."""
     # Imported here so that the API function, which has no worker, starts without them.
     with no_fork():
         from threadkeep.llm.summariser import ModelSummariser

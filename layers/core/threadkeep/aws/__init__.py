@@ -1,1 +1,1 @@
-"""What runs only on AWS. Importing this package loads no SDK."""
+"""The code that runs only on AWS. Importing this package loads no SDK."""

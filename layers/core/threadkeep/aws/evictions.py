@@ -1,4 +1,4 @@
-"""The eviction hook as an EventBridge event, which points at the segment and holds no text."""
+"""Publishes evictions to EventBridge. An event says where the segment is, and holds no text."""
 
 import json
 from collections.abc import Callable
@@ -15,6 +15,7 @@ _FIELDS = ("tenant", "conversation_id", "user_id", "first_seq", "last_seq", "loc
 
 
 def publish_to(bus: str) -> Callable[[Eviction], None]:
+    """Return an eviction hook that publishes to this event bus."""
     client: EventBridgeClient = connect("events")
 
     def publish(eviction: Eviction) -> None:
@@ -30,7 +31,7 @@ def publish_to(bus: str) -> Callable[[Eviction], None]:
                     }
                 ]
             )
-        # The call succeeds even when its event does not.
+        # `put_events` reports a refused event in its reply, and does not raise.
         if reply["FailedEntryCount"]:
             raise Unavailable(f"EventBridge refused an event ({reply['Entries'][0]['ErrorCode']}).")
 

@@ -1,4 +1,4 @@
-"""How the authorizer tells the API function who is calling."""
+"""Passes the caller's identity from the authorizer function to the API function."""
 
 import math
 import os
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def tokens_from_env() -> "Tokens | None":
+    """Return the verifier of access tokens, or None if the stack has no issuer."""
     if not (issuer := os.environ.get("THREADKEEP_JWT_ISSUER")):
         return None
     from threadkeep.aws.tokens import Tokens
@@ -24,21 +25,21 @@ def tokens_from_env() -> "Tokens | None":
 
 
 def authorize(keys: Keys, tokens: "Tokens | None", event: dict[str, Any]) -> dict[str, Any]:
-    """An unknown caller goes on with no tenant, and the router refuses it with 401.
+    """Identify the caller. Let an unknown one through with no tenant, for the router's 401.
 
-    A refusal here would reach the caller as the gateway's own 403, which clients take to mean
-    that the key is good and the request is not allowed.
+    A refusal here would reach the caller as the gateway's own 403, which clients take to mean that
+    the key is good and the request is not allowed.
     """
     request_id = event["requestContext"]["requestId"]
     with telemetry.request(request_id), telemetry.step("authorize") as facts:
         try:
-            known = _caller(keys, tokens, bearer_token(event["identitySource"][0]))
+            identity = _authenticate(keys, tokens, bearer_token(event["identitySource"][0]))
         except Unauthorized as refusal:
-            known, facts["refused"] = {}, refusal.message
-    return {"isAuthorized": True, "context": known}
+            identity, facts["refused"] = {}, refusal.message
+    return {"isAuthorized": True, "context": identity}
 
 
-def _caller(keys: Keys, tokens: "Tokens | None", token: str) -> dict[str, Any]:
+def _authenticate(keys: Keys, tokens: "Tokens | None", token: str) -> dict[str, Any]:
     if tokens and token.count(".") == 2:
         principal, expires_at = tokens.authenticate(token)
         return _context_of(principal) | {"expires_at": expires_at}
@@ -46,14 +47,17 @@ def _caller(keys: Keys, tokens: "Tokens | None", token: str) -> dict[str, Any]:
 
 
 def _context_of(principal: Principal) -> dict[str, Any]:
-    """The fields that `principal_of` reads back."""
+    """Return the authorizer context that `principal_of` reads back."""
     user = {} if principal.user is None else {"user": principal.user}
     return {"tenant": principal.tenant, **user}
 
 
 def principal_of(event: dict[str, Any]) -> Principal | None:
-    """Only the gateway can write this part of an event. Its cache of it may outlive a token."""
-    known = event["requestContext"].get("authorizer", {}).get("lambda") or {}
-    if "tenant" not in known or float(known.get("expires_at", math.inf)) <= time.time():
+    """Read the caller from the event's authorizer context, which only the gateway can write.
+
+    The gateway may cache that context for longer than a token is valid, so expiry is checked again.
+    """
+    identity = event["requestContext"].get("authorizer", {}).get("lambda") or {}
+    if "tenant" not in identity or float(identity.get("expires_at", math.inf)) <= time.time():
         return None
-    return Principal(known["tenant"], known.get("user"))
+    return Principal(identity["tenant"], identity.get("user"))

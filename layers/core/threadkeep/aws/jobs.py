@@ -1,4 +1,7 @@
-"""One job at a time for each subject, since a standard queue hands out its wake-ups in parallel."""
+"""Runs one job at a time for each conversation or user.
+
+A standard SQS queue delivers wake-ups in parallel, so two jobs could pay a model for the same work.
+"""
 
 import threading
 from collections.abc import Iterator
@@ -16,23 +19,25 @@ _TICK_SECONDS = 0.25
 
 
 def run_alone(worker: Worker, wake: Wake, deadline: float) -> None:
-    """Run the job, or put it off if another is paying a model for the same work."""
+    """Run the job under a lease, or postpone it if another job holds the lease."""
     if not worker.calls_a_model:
         worker.run(wake, deadline)
         return
     service, subject = worker.service, names.subject_of(wake.partition)
     lease = Lease(service, subject)
     if lease.take(lambda: worker.has_text_to_erase(subject)):
-        with _held(lease):
+        with _renewing(lease):
             worker.run(wake, deadline)
     else:
-        # Through the table: Lambda stops a message that has gone round the queue 16 times.
+        # The retry is a new timer in the table, not a message to the queue, because Lambda stops a
+        # message that has been requeued 16 times.
         service.wake_worker(subject, delay=_WAIT_SECONDS)
         timers.done(service.store, wake)
 
 
 @contextmanager
-def _held(lease: Lease) -> Iterator[None]:
+def _renewing(lease: Lease) -> Iterator[None]:
+    """Keep renewing the lease while the block runs, then release it."""
     done = threading.Event()
 
     def renew() -> None:

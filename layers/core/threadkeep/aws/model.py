@@ -1,4 +1,4 @@
-"""The model's client on AWS: with a stored key, or on Bedrock with the function's own role."""
+"""Builds the model client on AWS, with a stored key or with the function's role on Bedrock."""
 
 import os
 from collections.abc import Callable
@@ -12,14 +12,18 @@ if TYPE_CHECKING:
     from openai import OpenAI
 
 _KEY_SECONDS = 300
-# The SDK would sleep through two Retry-Afters of up to two minutes, and so outlast the function.
-# The worker's timers do the retrying.
+# The SDK's own retries could wait twice for up to two minutes, longer than the function may run.
+# The worker's timers retry instead.
 _RETRIES = 0
 
 
 def client_from_env() -> Callable[[], "OpenAI"]:
-    """`openai` and the key are loaded when a model is first called. Rotation needs no deploy."""
-    from aws_lambda_powertools.utilities import parameters  # which imports all of boto3
+    """Return a function that gives the client.
+
+    `openai` and the key are not loaded until a model is called. The key is fetched again every few
+    minutes, so rotating it needs no deployment.
+    """
+    from aws_lambda_powertools.utilities import parameters  # slow: it imports all of boto3
 
     url = os.environ.get("THREADKEEP_MODEL_URL") or None
     fetch: Callable[..., object]

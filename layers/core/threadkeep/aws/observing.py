@@ -1,4 +1,4 @@
-"""The functions' logs, metrics and traces, all made from the facts of `telemetry.step`."""
+"""Produces the functions' logs, metrics and traces from what `telemetry.step` records."""
 
 import logging
 import os
@@ -27,7 +27,7 @@ def observed(handler: Callable[P, T]) -> Callable[P, T]:
     _log_as_json()
     telemetry.observers.append(partial(_measured, os.environ.get("THREADKEEP_STACK", "local")))
     if os.environ.get("THREADKEEP_TRACING") == "true":
-        # Unpatched, since the SDK's patches record the libraries' error messages.
+        # Patching is off, because the X-Ray SDK's patches record libraries' error messages.
         telemetry.observers.append(partial(_traced, Tracer(auto_patch=False).provider))
 
     @wraps(handler)
@@ -44,13 +44,13 @@ def observed(handler: Callable[P, T]) -> Callable[P, T]:
 def _log_as_json() -> None:
     output = logging.StreamHandler(sys.stdout)
     output.setFormatter(LambdaPowertoolsFormatter(utc=True, use_rfc3339=True, location=None))
-    output.addFilter(_without_others_words)
+    output.addFilter(_redact_library_record)
     logging.root.handlers[:] = [output]
     telemetry.logger.setLevel(os.environ.get("THREADKEEP_LOG_LEVEL", "INFO"))
 
 
-def _without_others_words(record: logging.LogRecord) -> bool:
-    """A library's record may quote a request, so only the place that wrote it is kept."""
+def _redact_library_record(record: logging.LogRecord) -> bool:
+    """Reduce a library's log record to its file and line, since it may quote a request."""
     if record.name != telemetry.logger.name:
         place = f"{record.name} logged at {record.filename}:{record.lineno}"
         bare = logging.LogRecord(record.name, record.levelno, "", 0, place, None, None)
@@ -60,7 +60,10 @@ def _without_others_words(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def _measured(stack: str, name: str, facts: Facts) -> Iterator[None]:
-    """The stack is the only dimension: CloudWatch bills each value of one as a metric."""
+    """Publish a step's metrics when it ends.
+
+    The stack is the only dimension, because CloudWatch bills each value of a dimension as a metric.
+    """
     yield
     if counts := _counts(name, facts):
         metrics = EphemeralMetrics(namespace="threadkeep")

@@ -1,4 +1,4 @@
-"""A shorter cold start."""
+"""Shortens a function's cold start."""
 
 import gc
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def without_collecting() -> Iterator[None]:
-    """What imports make lives as long as the process, so looking there for garbage is wasted."""
+    """Pause garbage collection during imports, then exempt what they created from it.
+
+    Those objects live as long as the process, so scanning them for garbage is wasted time.
+    """
     gc.disable()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Sign-in with the access tokens of one OpenID Connect issuer. A token is always one user."""
+"""Verifies the access tokens of one OpenID Connect issuer. A token always stands for one user."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from threadkeep.core import names
 from threadkeep.core.errors import ConfigurationError, Unauthorized, Unavailable
 from threadkeep.log.keys import Principal
 
-# With a shared-secret algorithm, the issuer's public key would be enough to sign.
+# Only asymmetric algorithms: with a shared-secret one, the public key would be enough to sign.
 _ALGORITHMS = [f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 _ALGORITHMS.append("EdDSA")
 _TIMEOUT_SECONDS = 3
@@ -72,7 +72,10 @@ class Tokens:
 
 
 def user_id_of(subject: str) -> str:
-    """The subject itself where it is a valid id, else a hash that no such subject equals."""
+    """Return the token's subject if it is a valid user id, or else a hash of it.
+
+    A subject that looks like such a hash is hashed too, so two subjects never share an id.
+    """
     if not subject.startswith(_HASHED):
         with suppress(ValueError):
             return names.check_id(subject)

@@ -1,6 +1,7 @@
-"""Wake-ups on their way from the table's stream, through the queue, to the worker.
+"""Carries wake-ups from the table's stream, through an SQS queue, to the worker.
 
-A message names a row and a time, and holds no text. A wake-up may come late or twice, never early.
+A message names a row and a time, and holds no text. A wake-up may come late or twice, but never
+early.
 """
 
 import json
@@ -18,19 +19,20 @@ if TYPE_CHECKING:
 
 _LONGEST_DELAY = 900
 _SENDS_PER_CALL = 10
-# TTL can be days late, so nearer timers go round the queue until they are due. This is 8 rounds:
-# at about 16, Lambda takes a chain for a runaway loop and stops it.
+# DynamoDB's TTL can fire days late, so a timer within this many seconds is requeued until it is
+# due. That takes at most 8 rounds. At about 16, Lambda assumes a runaway loop and stops it.
 _HORIZON = 2 * 3600
 
 
 def from_stream(records: Iterable[dict[str, Any]]) -> Iterator[Wake]:
-    """The wake-ups to queue, given records of marked rows and of timers that TTL has dropped."""
+    """Yield the wake-ups to queue, from writes that ask for one and timers that TTL deleted."""
     now = time.time()
     for record in records:
         change = record["dynamodb"]
         partition, key = change["Keys"]["p"]["S"], change["Keys"]["k"]["S"]
         if "#" in partition:
             continue  # A store with a prefix shares the table, and has its own worker.
+        # A row's "w" is its wake-up time and "t" its TTL. No new image means that TTL deleted it.
         row = change.get("NewImage")
         if row is None:
             yield Wake(partition, key, now)
@@ -56,7 +58,7 @@ class WakeQueue:
                 raise Unavailable(f"The queue refused a wake-up ({failed[0]['Code']}).")
 
     def receive(self, records: Iterable[dict[str, Any]]) -> Iterator[Wake]:
-        """Yield the wake-ups in these messages that are due, and send the rest round again."""
+        """Yield the wake-ups in these messages that are due, and requeue the rest."""
         for record in records:
             body = json.loads(record["body"])
             wake = Wake(body["partition"], body["key"], body["at"])

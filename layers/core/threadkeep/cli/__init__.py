@@ -9,7 +9,7 @@ import typer
 
 from threadkeep import __version__
 from threadkeep.cli import admin, changing, chat, mcp, reading, transfer
-from threadkeep.cli.output import note
+from threadkeep.cli.output import print_notice
 from threadkeep.core.errors import ThreadkeepError
 
 app = typer.Typer(
@@ -58,5 +58,5 @@ def main() -> None:
     try:
         app(prog_name="threadkeep")
     except (ThreadkeepError, OSError) as error:
-        note(f"error: {error}")
+        print_notice(f"error: {error}")
         sys.exit(1)

@@ -23,7 +23,7 @@ keys = typer.Typer(help="Create, list and revoke API keys.", no_args_is_help=Tru
 
 
 def serve(
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8787,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 chooses a free port.")] = 8787,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     store: Store = None,
 ) -> None:
@@ -36,11 +36,13 @@ def serve(
     from threadkeep.wiring import build_worker
     from threadkeep.worker.background import Background
 
-    # uvicorn finishes its requests, then passes the signal on to this.
+    # On SIGTERM, uvicorn finishes its requests and then calls this handler.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with _service(store) as service, server.listen(host, port) as listener:
-        service.store.due(0, 1)  # a store that does not answer fails now, not at the first request
-        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        # Read once, so that an unreachable store fails now and not at the first request.
+        service.store.due(0, 1)
+        url_host = f"[{host}]" if ":" in host else host
+        address = f"http://{url_host}:{listener.getsockname()[1]}"
         lines = [f"Listening on {address}", f"Inspector: {address}/ui"]
         if not (key := os.environ.get("THREADKEEP_API_KEY", "").strip()):
             if service.keys.list():
@@ -66,7 +68,7 @@ def init(store: Store = None) -> None:
 @keys.command()
 def create(
     tenant: Annotated[str, typer.Option(help="Whose conversations the key reaches.")] = "default",
-    user: Annotated[str | None, typer.Option(help="Limit the key to this user's.")] = None,
+    user: Annotated[str | None, typer.Option(help="Limit the key to this user's data.")] = None,
     store: Store = None,
 ) -> None:
     """Print a new key. It cannot be shown again."""
@@ -76,7 +78,7 @@ def create(
 
 @keys.command("list")
 def list_keys(
-    tenant: Annotated[str | None, typer.Option(help="Only this tenant's.")] = None,
+    tenant: Annotated[str | None, typer.Option(help="Only this tenant's keys.")] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:

@@ -36,7 +36,7 @@ def erase(
         elif memory.conversation(id).clear():
             kind, erased = "conversation", str(id)
         else:
-            finish_work(memory)  # an erase that was cut short may have left some
+            finish_work(memory)  # an interrupted erase may have left work to do
             raise NotFound("there is no such conversation")
         finish_work(memory)
     if as_json:
@@ -58,7 +58,10 @@ def redrive(store: Store = None, tenant: Tenant = None, as_json: Json = False) -
 
 
 def finish_work(memory: "Memory") -> None:
-    """A service carries on by itself. A store has no worker once this command has ended."""
+    """Run an embedded store's background work now, since nothing will once this command ends.
+
+    A service has its own worker, so there is nothing to wait for.
+    """
     if memory.embedded:
         with progress("Finishing background work"):
             memory.drain()

@@ -1,4 +1,4 @@
-"""A chatbot that remembers."""
+"""The `chat` command, a chatbot that keeps its conversation between runs."""
 
 import sys
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from threadkeep.cli.options import Json, Store, Tenant, open_memory
-from threadkeep.cli.output import counted, note, print_json, printable
+from threadkeep.cli.output import counted, print_json, print_notice, printable
 from threadkeep.core.errors import ConfigurationError, InvalidRequest, NotFound
 
 if TYPE_CHECKING:
@@ -47,7 +47,9 @@ def chat(
     with client, open_memory(store, tenant, worker=True) as memory:
         conversation = memory.conversation(id, user_id=user, format="openai-chat")
         with suppress(NotFound):
-            note(f"Resuming {id}, {counted(conversation.status().message_count, 'message')}.")
+            print_notice(
+                f"Resuming {id}, {counted(conversation.status().message_count, 'message')}."
+            )
         for request in _requests():
             try:
                 with conversation.turn(request, system=system) as turn:
@@ -55,10 +57,10 @@ def chat(
                 if as_json:
                     print_json({"role": "assistant", "content": reply})
             except KeyboardInterrupt:
-                note("Stopped.")
+                print_notice("Stopped.")
             except (openai.OpenAIError, httpx2.TransportError, InvalidRequest, EOFError) as error:
                 failed = True
-                note(f"error: {str(error).rstrip('.')}. This turn was not saved.")
+                print_notice(f"error: {str(error).rstrip('.')}. This turn was not saved.")
     raise typer.Exit(int(failed))
 
 
@@ -67,15 +69,16 @@ def _requests() -> Iterator[str]:
         with suppress(ImportError):  # line editing, where Python has it
             import readline  # noqa: F401
     with suppress(EOFError, KeyboardInterrupt):
-        while (request := input("> " if is_typed else "").lstrip("\ufeff").strip()) not in (
-            "/exit",
-            "/quit",
-        ):
+        while True:
+            request = input("> " if is_typed else "").lstrip("\ufeff").strip()
+            if request in ("/exit", "/quit"):
+                return
             if request:
                 yield request
 
 
 def _reply(client: "OpenAI", model: str, turn: "Turn", *, echo: bool) -> str:
+    """Stream the model's reply and return its text. Raise `EOFError` if it breaks off."""
     pieces, finished = [], False
     try:
         with client.chat.completions.create(

@@ -1,4 +1,4 @@
-"""Reading the conversations in a file of JSON or JSON Lines."""
+"""Reads the conversations in a file of JSON or JSON Lines."""
 
 import io
 import json
@@ -12,8 +12,8 @@ from typing import Any, cast
 from threadkeep.core import limits
 from threadkeep.core.errors import InvalidRequest
 
-Item = tuple[str, dict[str, Any] | InvalidRequest]
-"""A place in the file, and the conversation that is there or why there is none."""
+FileItem = tuple[str, dict[str, Any] | InvalidRequest]
+"""A place in the file, such as "line 3", with the conversation or the error found there."""
 
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _NEXT = re.compile(r"\S")
@@ -22,7 +22,7 @@ _decoder = json.JSONDecoder()
 
 @contextmanager
 def rereadable(file: io.BufferedReader) -> Iterator[io.BufferedReader]:
-    """The file itself or, for a pipe, a temporary copy that only this user can read."""
+    """Yield a seekable file. A pipe is copied to a temporary file that only this user can read."""
     if file.seekable():
         yield file
         return
@@ -32,17 +32,20 @@ def rereadable(file: io.BufferedReader) -> Iterator[io.BufferedReader]:
         yield cast(io.BufferedReader, copy)
 
 
-def read(file: io.BufferedReader) -> Generator[Item, None, None]:
-    """JSON Lines is read a line at a time. A file that spreads a value over lines is read whole."""
+def read(file: io.BufferedReader) -> Generator[FileItem, None, None]:
+    """Yield each conversation in the file, or the error found in its place.
+
+    JSON Lines is read a line at a time. A file whose first value spans several lines is read whole.
+    """
     text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
-    lines = (line.lstrip("\ufeff") for line in text)  # joined files have one at each seam
+    lines = (line.lstrip("\ufeff") for line in text)  # concatenated files have several BOMs
     ahead: list[str] = []
     number, is_first = 0, True
     try:
         while (line := ahead.pop(0) if ahead else next(lines, None)) is not None:
             number += 1
-            if is_first and line.strip() and _is_open(line):
-                ahead = _through_next_words(lines)
+            if is_first and line.strip() and _is_unfinished_json(line):
+                ahead = _through_next_nonblank(lines)
                 if not _is_cut_short(line, "".join(ahead)):
                     line, ahead = "".join([line, *ahead, *lines]), []
             for place, found in _values(line, number):
@@ -54,8 +57,8 @@ def read(file: io.BufferedReader) -> Generator[Item, None, None]:
         text.detach()
 
 
-def _is_open(line: str) -> bool:
-    """Whether the line is a correct start of a value that goes on."""
+def _is_unfinished_json(line: str) -> bool:
+    """Say whether the line is valid JSON so far, but ends before its value does."""
     try:
         json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -63,7 +66,7 @@ def _is_open(line: str) -> bool:
     return False
 
 
-def _through_next_words(lines: Iterator[str]) -> list[str]:
+def _through_next_nonblank(lines: Iterator[str]) -> list[str]:
     taken = []
     for line in lines:
         taken.append(line)
@@ -73,14 +76,18 @@ def _through_next_words(lines: Iterator[str]) -> list[str]:
 
 
 def _is_cut_short(line: str, following: str) -> bool:
-    """Whether an open line is a bad one of JSON Lines: no conversation holds another."""
+    """Say whether an unfinished line is a truncated JSON Lines record, not the start of a value.
+
+    It is if the following line is a whole conversation, since no conversation contains another.
+    """
     try:
         return line.lstrip().startswith("{") and _is_conversation(json.loads(following))
     except (ValueError, RecursionError):
         return False
 
 
-def _values(text: str, number: int) -> Iterator[Item]:
+def _values(text: str, number: int) -> Iterator[FileItem]:
+    """Yield the conversations in each JSON value of `text`, which starts at line `number`."""
     if stray := _UNDECODED.search(text):
         place = f"line {number + text.count(chr(10), 0, stray.start())}"
         yield place, InvalidRequest("the text is not UTF-8: save the file as UTF-8")
@@ -93,13 +100,13 @@ def _values(text: str, number: int) -> Iterator[Item]:
         except (ValueError, RecursionError) as error:
             yield (
                 f"line {number}",
-                InvalidRequest(_fault(error, number, text.count("\n", 0, start))),
+                InvalidRequest(_describe_json_error(error, number, text.count("\n", 0, start))),
             )
             return
         yield from _conversations(value, f"line {number}")
 
 
-def _fault(error: Exception, number: int, lines_before: int) -> str:
+def _describe_json_error(error: Exception, number: int, lines_before: int) -> str:
     if isinstance(error, RecursionError):
         return f"nested more than {limits.JSON_DEPTH} levels deep"
     if not isinstance(error, json.JSONDecodeError):
@@ -109,7 +116,7 @@ def _fault(error: Exception, number: int, lines_before: int) -> str:
     return f"not valid JSON: {error.msg.removesuffix(' at')} at {where}"
 
 
-def _conversations(value: Any, place: str) -> Iterator[Item]:
+def _conversations(value: Any, place: str) -> Iterator[FileItem]:
     if isinstance(value, list) and not (value and _is_conversation(value[0])):
         if value:
             yield place, {"messages": value}

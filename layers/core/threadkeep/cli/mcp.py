@@ -1,4 +1,4 @@
-"""The MCP server on standard input and output."""
+"""The `mcp` command, which runs the MCP server on standard input and output."""
 
 from typing import Annotated
 

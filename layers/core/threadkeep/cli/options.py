@@ -27,7 +27,10 @@ Format = Annotated[
 
 
 def open_memory(store: str | None, tenant: str | None, *, worker: bool = False) -> "Memory":
-    """Without a worker, a command starts none of the store's background work, nor pays for it."""
+    """Open the store or service.
+
+    By default there is no worker, so a command neither starts background work nor pays for it.
+    """
     from threadkeep.client.memory import Memory
 
     return Memory(store or None, tenant=tenant, worker=worker)

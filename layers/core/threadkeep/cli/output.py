@@ -1,4 +1,4 @@
-"""Printing. Stored text is shown as text, never as markup or as a command to the terminal."""
+"""Prints results. Stored text is shown as text, never as markup or a command to the terminal."""
 
 import json
 import re
@@ -12,7 +12,7 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud
 
 
 def printable(text: str) -> str:
-    """Spell out control codes, direction overrides and lone surrogates."""
+    """Escape control codes, direction overrides and lone surrogates."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -26,8 +26,8 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def note(text: str) -> None:
-    """One line on standard error."""
+def print_notice(text: str) -> None:
+    """Print the text as one line on standard error."""
     print(" ".join(printable(text).split()), file=sys.stderr)
 
 
@@ -36,7 +36,10 @@ def print_json(value: Any) -> None:
 
 
 def print_list(items: Iterable[Any], rest: Iterable[Any] = (), /, **fields: Any) -> None:
-    """The API's shape of a list, printed as the items arrive. `rest` is what they leave out."""
+    """Print a JSON list in the API's shape, item by item as they arrive.
+
+    `has_more` is true if `rest` still has an item after `items` is used up.
+    """
     print('{"data": [', end="")
     for index, item in enumerate(items):
         print("," if index else "", json.dumps(item), sep="\n", end="")
@@ -44,7 +47,7 @@ def print_list(items: Iterable[Any], rest: Iterable[Any] = (), /, **fields: Any)
 
 
 def print_message(heading: Iterable[object], text: str) -> None:
-    """The text is indented, so that it cannot pass for a heading."""
+    """Print a heading and then the text, indented so that it cannot pass for a heading."""
     print("  ".join(filter(None, map(shown, heading))))
     print("    " + printable(text).replace("\n", "\n    "))
 
@@ -65,7 +68,7 @@ def print_table(headings: list[str], rows: Iterable[Iterable[object]]) -> None:
 
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """A bar on standard error, if that is a terminal. Yields a function that sets its position."""
+    """Show a progress bar if standard error is a terminal. Yield a function that moves it."""
     if not sys.stderr.isatty():
         yield lambda done: None
         return

@@ -9,10 +9,10 @@ import typer
 from threadkeep.cli.options import ConversationId, Format, Json, Store, Tenant, open_memory
 from threadkeep.cli.output import (
     counted,
-    note,
     print_json,
     print_list,
     print_message,
+    print_notice,
     print_table,
     shown,
 )
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from threadkeep.operations.conversations import Status
     from threadkeep.operations.history import StoredMessage
 
-User = Annotated[str | None, typer.Option("--user", "--user-id", help="Only this user's.")]
+User = Annotated[
+    str | None, typer.Option("--user", "--user-id", help="Only this user's conversations.")
+]
 
 
 def list_conversations(
@@ -47,7 +49,9 @@ def list_conversations(
 
 def show(
     id: ConversationId,
-    last: Annotated[int | None, typer.Option(min=0, help="Only the newest so many.")] = None,
+    last: Annotated[
+        int | None, typer.Option(min=0, help="Only this many of the newest messages.")
+    ] = None,
     role: Annotated[str | None, typer.Option(help="Only messages in this role.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's messages.")] = None,
     store: Store = None,
@@ -67,7 +71,7 @@ def show(
             return
         _print_status(status)
         for record in records:
-            speaker, text = _read(record.message, record.format)
+            speaker, text = _role_and_text(record.message, record.format)
             print_message((f"#{record.seq}", speaker, record.agent, record.created_at), text)
 
 
@@ -95,9 +99,9 @@ def context(
         return
     prompt = [] if built.system is None else [{"role": "system", "content": built.system}]
     for message in prompt + built.messages:
-        speaker, text = _read(message, built.report.format)
+        speaker, text = _role_and_text(message, built.report.format)
         print_message([speaker], text)
-    note(
+    print_notice(
         f"{counted(len(built.messages), 'message')}, {built.tokens:,} of "
         f"{built.report.max_tokens:,} tokens, strategy {built.report.strategy}"
     )
@@ -127,7 +131,7 @@ def search(
     for hit in hits:
         print_message((hit.conversation_id, f"#{hit.seq}", hit.role, hit.created_at), hit.text)
     if not hits:
-        note("Nothing matches.")
+        print_notice("Nothing matches.")
 
 
 def _print_status(status: "Status") -> None:
@@ -150,7 +154,7 @@ def _print_status(status: "Status") -> None:
     print()
 
 
-def _read(message: dict[str, Any], format: str) -> tuple[str, str]:
+def _role_and_text(message: dict[str, Any], format: str) -> tuple[str, str]:
     from threadkeep.core.entry import Entry
     from threadkeep.formats import FORMATS
 

@@ -1,4 +1,4 @@
-"""Import and export."""
+"""The `import` and `export` commands."""
 
 import io
 import json
@@ -12,14 +12,14 @@ import typer
 from threadkeep.cli import files
 from threadkeep.cli.changing import finish_work
 from threadkeep.cli.options import Format, Json, Store, open_memory
-from threadkeep.cli.output import counted, note, print_json, progress, shown
+from threadkeep.cli.output import counted, print_json, print_notice, progress, shown
 from threadkeep.core.errors import Conflict, InvalidRequest, NewerData, NotFound, ThreadkeepError
 
 if TYPE_CHECKING:
     from threadkeep.client.memory import Memory
     from threadkeep.client.tenants import Tenant
 
-_MOST_FAULTS = 20
+_MAX_BAD_LINES = 20
 
 
 def export(
@@ -54,15 +54,17 @@ def export(
     done, is_empty = 0, True
     with open_memory(store, tenant) as memory, progress("Messages exported:") as advance:
         for line in memory.export(*ids or (), user_id=user):
-            # ASCII, which survives every shell's redirection.
+            # The output is ASCII, which survives every shell's redirection.
             print(json.dumps(label | line, separators=(",", ":")))
-            advance(done := done + len(line.get("messages", ())))
+            done += len(line.get("messages", ()))
+            advance(done)
             is_empty = False
         if is_empty:
             raise NotFound(f"nothing to export: {_selection(memory, tenant, user)} has no data")
 
 
 def _selection(memory: "Memory", tenant: str | None, user: str | None) -> str:
+    """Describe what was selected for export, for an error message."""
     if not memory.embedded:
         place = "this key's tenant"
     elif tenant is None and user is None:
@@ -110,9 +112,9 @@ def import_file(
             for number, (place, line) in enumerate(
                 stack.enter_context(closing(files.read(reader))), 1
             ):
-                job.take(place, line)
-                if job.counts["failed"] == _MOST_FAULTS:
-                    note(f"error: stopped at {place}, after {_MOST_FAULTS} bad lines")
+                job.add_line(place, line)
+                if job.counts["failed"] == _MAX_BAD_LINES:
+                    print_notice(f"error: stopped at {place}, after {_MAX_BAD_LINES} bad lines")
                     break
                 advance(reader.tell() if size else number)
             else:
@@ -131,7 +133,7 @@ def _check_tenants(reader: io.BufferedReader, chosen: str | None) -> None:
     start = reader.tell()
     found: dict[str, Tenant] = {}
     for _, line in files.read(reader):
-        with suppress(InvalidRequest):  # The import itself names a bad line.
+        with suppress(InvalidRequest):  # The import itself reports bad lines.
             if not isinstance(line, InvalidRequest):
                 tenant = _tenant_of(line)
                 found[tenant.slug] = tenant
@@ -154,7 +156,10 @@ def _tenant_of(line: dict[str, Any]) -> "Tenant":
 
 
 class _Import:
-    """With `is_one_target`, lines go to the Memory's own tenant, whichever they came from."""
+    """Restores the lines of one file, counting what was stored and reporting what failed.
+
+    With `is_one_target`, every line goes to the Memory's own tenant, whichever tenant it names.
+    """
 
     def __init__(
         self,
@@ -173,9 +178,9 @@ class _Import:
         self._unfinished: dict[tuple[str, str], str] = {}
         """The last place of each conversation whose end is still to come, by tenant and id."""
         self._refused: tuple[str, str] | None = None
-        """The conversation whose further lines need no message of their own."""
+        """The conversation that was just refused. Its further pages are skipped silently."""
 
-    def take(self, place: str, line: dict[str, Any] | InvalidRequest) -> None:
+    def add_line(self, place: str, line: dict[str, Any] | InvalidRequest) -> None:
         from threadkeep.client.transfer import without_tenant
 
         try:
@@ -189,7 +194,7 @@ class _Import:
             return
         if self._is_one_target:
             line = without_tenant(line)
-        if "records" not in line:  # an export says all that there is to say
+        if "records" not in line:  # defaults never apply to an export's lines
             line |= {name: v for name, v in self._defaults.items() if line.get(name) is None}
         if self._id is not None:
             line["id"] = self._id
@@ -208,7 +213,7 @@ class _Import:
 
     def end(self) -> None:
         if not (self.counts.total() or self._unfinished):
-            note("The file holds no conversations.")
+            print_notice("The file holds no conversations.")
         for (_, id), place in self._unfinished.items():
             self._fail(place, f"the file is cut short: it lacks the rest of {id!r}")
 
@@ -245,4 +250,4 @@ class _Import:
 
     def _fail(self, place: str, reason: object) -> None:
         self.counts["failed"] += 1
-        note(f"error: {place}: {reason}")
+        print_notice(f"error: {place}: {reason}")

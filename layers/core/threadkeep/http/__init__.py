@@ -1,1 +1,1 @@
-"""The HTTP API: one router, for Lambda and for `threadkeep serve`."""
+"""Serves the operations over HTTP. Lambda and `threadkeep serve` use the same router."""

@@ -1,7 +1,7 @@
-"""Limits on a connection that uvicorn lacks and that an ASGI application cannot set.
+"""Limits the time and the size of a request's headers, which uvicorn does not.
 
-An application sees a request only once its headers are complete, and uvicorn waits for those for
-ever and keeps all of them in memory.
+An ASGI application cannot do this, because it sees a request only once its headers are complete.
+Until then uvicorn would wait for ever, and keep all of them in memory.
 """
 
 import asyncio
@@ -10,8 +10,8 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from threadkeep.core import limits
 
-# This is also how long an idle connection stays open. It is longer than the 60 seconds for which
-# proxies commonly reuse one.
+# The time allowed for a request's headers, and so also how long an idle connection stays open. It
+# is longer than the 60 seconds for which proxies commonly reuse a connection.
 HEADER_SECONDS = 75
 _HEADER_BYTES = 128 * limits.KB
 _SHUTDOWN_UPLOAD_SECONDS = 2
@@ -30,7 +30,8 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        # The parser's callbacks clear the count when it reaches the headers' end or a body's data.
+        # Only header bytes add up: the callbacks below reset the count when the parser reaches the
+        # end of the headers or reads part of a body.
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > _HEADER_BYTES and not self.transport.is_closing():

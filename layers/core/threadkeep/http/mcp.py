@@ -1,4 +1,4 @@
-"""Stateless MCP over HTTP: each request gets a server of its own, bound to the caller's scope."""
+"""Serves MCP over HTTP, statelessly. Each request gets a server limited to its caller's scope."""
 
 import asyncio
 from dataclasses import dataclass
@@ -15,14 +15,16 @@ from threadkeep.http import wire
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service
 from threadkeep.mcp import server
-from threadkeep.operations.operation import Operation, ReplyT, user_for
+from threadkeep.operations.operation import Operation, ReplyT
 from threadkeep.tools import Tools
 
 _HEADERS = {"user_id": "Threadkeep-User", "conversation_id": "Threadkeep-Conversation"}
 
 
 @dataclass(frozen=True)
-class _Direct:
+class _CallerRunner:
+    """Runs the tools' operations in this process, with the permissions of the HTTP caller."""
+
     service: Service
     caller: Principal
 
@@ -31,16 +33,17 @@ class _Direct:
 
 
 def exchange(service: Service, caller: Principal, event: APIGatewayProxyEventV2) -> Response[Any]:
+    """Answer one MCP request."""
     scope = _scope(event)
-    user_id = user_for(caller, scope.get("user_id"))
+    user_id = caller.naming(scope.get("user_id")).named_user
     if not (user_id or scope):
         raise InvalidRequest(
             "a tenant's key must say whose memory this is: add ?user_id=ID to the URL, "
             "or send the header Threadkeep-User",
             "user_id",
         )
-    source = _Direct(service, caller)
-    tools = Tools(source, user_id=user_id, conversation_id=scope.get("conversation_id"))
+    runner = _CallerRunner(service, caller)
+    tools = Tools(runner, user_id=user_id, conversation_id=scope.get("conversation_id"))
     headers = {
         name.encode(): value.encode("latin-1", "replace")
         for name, value in event.headers.items()
@@ -52,9 +55,11 @@ def exchange(service: Service, caller: Principal, event: APIGatewayProxyEventV2)
 
 
 def _scope(event: APIGatewayProxyEventV2) -> dict[str, str]:
+    """Read the user and the conversation that the tools may reach from the query and headers."""
     scope = wire.query(event)
-    for name in scope.keys() - _HEADERS.keys():
-        raise InvalidRequest(f"{name[:100]}: there is no such field", name[:100])
+    if unknown := scope.keys() - _HEADERS.keys():
+        name = unknown.pop()[:100]
+        raise InvalidRequest(f"{name}: there is no such field", name)
     for name, header in _HEADERS.items():
         if value := event.headers.get(header):
             if not value.isascii():
@@ -66,7 +71,8 @@ def _scope(event: APIGatewayProxyEventV2) -> dict[str, str]:
 
 
 async def _post(tools: Tools, headers: dict[bytes, bytes], body: bytes) -> httpx2.Response:
-    # No list of allowed hosts: a web page that rebinds a name to this address still has no key.
+    """Pass the request to the SDK's ASGI application in memory, without using the network."""
+    # DNS rebinding needs no list of allowed hosts here, because such a web page still has no key.
     manager = StreamableHTTPSessionManager(server.build(tools), json_response=True, stateless=True)
     request = httpx2.Request("POST", "http://localhost/mcp", headers=headers, content=body)
     async with manager.run():

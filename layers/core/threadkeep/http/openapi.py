@@ -1,4 +1,4 @@
-"""The OpenAPI document, generated from the table of operations."""
+"""Generates the OpenAPI document from the table of operations."""
 
 import inspect
 from functools import cache
@@ -67,7 +67,7 @@ def document() -> Json:
 
 
 def _inputs(operation: Operation[Any, Any], request: Json) -> Json:
-    """Share a request's fields out among the path, the headers, and the query or the body."""
+    """Place each of a request's fields in the path, the headers, the query or the body."""
     required = request.get("required", [])
     parameters, body = [], {}
     for name, schema in request.get("properties", {}).items():
@@ -85,7 +85,7 @@ def _inputs(operation: Operation[Any, Any], request: Json) -> Json:
 
 
 def _not_null(schema: Json) -> Json:
-    """A URL has no null: such a field is left out."""
+    """Remove null from a parameter's type. A URL cannot say null; it leaves the field out."""
     kinds = [kind for kind in schema.get("anyOf", []) if kind != {"type": "null"}]
     if len(kinds) != 1:
         return schema

@@ -1,11 +1,10 @@
-"""Gateway events (payload 2.0) in, replies out."""
+"""Routes API Gateway events (payload format 2.0) to their handlers."""
 
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, unquote
 
 from aws_lambda_powertools.event_handler import APIGatewayHttpResolver, Response
@@ -13,8 +12,9 @@ from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEventV2
 
 from threadkeep import __version__, mcp, telemetry
 from threadkeep.core import names
-from threadkeep.core.errors import MethodNotAllowed, NotFound, Unauthorized
+from threadkeep.core.errors import MethodNotAllowed, NotFound
 from threadkeep.http import ui, wire
+from threadkeep.http.route import HttpCall, Route
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service
 from threadkeep.operations import OPERATIONS
@@ -23,26 +23,8 @@ from threadkeep.operations.operation import HEADERS, Operation
 Event = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Call:
-    service: Service
-    event: APIGatewayProxyEventV2
-    principal: Principal | None
-    path: dict[str, str]
-
-    def caller(self) -> Principal:
-        if self.principal is None:
-            raise Unauthorized("send a valid API key as `Authorization: Bearer KEY`")
-        return self.principal
-
-
-class Route(NamedTuple):
-    method: str
-    path: str
-    answer: Callable[[Call], Response[Any]]
-
-
-def _run(operation: Operation[Any, Any], call: Call) -> Response[Any]:
+def _run(operation: Operation[Any, Any], call: HttpCall) -> Response[Any]:
+    """Gather an operation's fields from the body or query, the headers and the path, and run it."""
     caller, event, known = call.caller(), call.event, operation.request.model_fields
     fields = wire.json_body(event) if operation.has_body else wire.query(event, known)
     for name, header in HEADERS.items():
@@ -52,19 +34,21 @@ def _run(operation: Operation[Any, Any], call: Call) -> Response[Any]:
     return wire.json_response(operation.run(call.service, caller, request).model_dump())
 
 
-def _health(call: Call) -> Response[Any]:
+def _health(call: HttpCall) -> Response[Any]:
     return wire.json_response({"status": "ok", "version": __version__})
 
 
-def _openapi(call: Call) -> Response[Any]:
+def _openapi(call: HttpCall) -> Response[Any]:
+    # Imported here so that other requests do not pay for it in a cold start.
     from threadkeep.http.openapi import document
 
     return wire.json_response(document())
 
 
-def _mcp(call: Call) -> Response[Any]:
+def _mcp(call: HttpCall) -> Response[Any]:
     caller = call.caller()
     mcp.require_sdk()
+    # Imported here because the MCP SDK is optional, and slow to import.
     from threadkeep.http.mcp import exchange
 
     return exchange(call.service, caller, call.event)
@@ -82,6 +66,8 @@ ROUTES = (
 
 
 class Router:
+    """Answers HTTP requests, turning a handler's errors into JSON replies. It is thread-safe."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
         self._local = threading.local()
@@ -91,12 +77,14 @@ class Router:
         if not hasattr(self._local, "app"):
             self._local.app = self._resolver()
         app = self._local.app
-        # The gateway may have decoded the path already. No id holds a %, so twice is the same.
+        # The gateway may or may not have decoded the path, so decode and encode it again. Decoding
+        # twice is harmless, because no id contains a %.
         raw = event["rawPath"].replace(names.QUESTION_MARK, "%3F")
         steps = (unquote(step, errors="surrogateescape") for step in raw.split("/"))
         path = "/".join(quote(step, safe="", errors="surrogateescape") for step in steps)
         event = event | {"rawPath": path}
-        # Powertools keeps the event on its class; this one is on the thread's own resolver.
+        # Powertools stores the event on its class, which threads share. Setting it on this thread's
+        # own resolver keeps concurrent requests apart.
         app.current_event = APIGatewayProxyEventV2(event)
         app.append_context(principal=principal)
         request_id = event["requestContext"].get("requestId", "")
@@ -108,9 +96,11 @@ class Router:
     def _resolver(self) -> APIGatewayHttpResolver:
         app = APIGatewayHttpResolver()
 
-        def answer(respond: Callable[[Call], Response[Any]], path: dict[str, str]) -> Response[Any]:
+        def answer(
+            respond: Callable[[HttpCall], Response[Any]], path: dict[str, str]
+        ) -> Response[Any]:
             path = {name: unquote(text, errors="surrogateescape") for name, text in path.items()}
-            call = Call(self._service, app.current_event, app.context["principal"], path)
+            call = HttpCall(self._service, app.current_event, app.context["principal"], path)
             try:
                 return respond(call)
             except Exception as error:
@@ -118,7 +108,7 @@ class Router:
 
         def add(route: Route) -> None:
             rule = route.path.replace("{", "<").replace("}", ">")
-            app.route(rule, route.method)(lambda **path: answer(route.answer, path))
+            app.route(rule, route.method)(lambda **path: answer(route.handler, path))
 
         for route in ROUTES:
             add(route)
@@ -126,7 +116,8 @@ class Router:
         return app
 
 
-def _no_route(call: Call) -> Response[Any]:
+def _no_route(call: HttpCall) -> Response[Any]:
+    """Answer 405 if the path takes other methods, or else 404. Without a key, answer 401."""
     call.caller()
     path = call.event.path
     allowed = [r.method for r in ROUTES if re.fullmatch(re.sub("{.*?}", "[^/]+", r.path), path)]

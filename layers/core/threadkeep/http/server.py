@@ -1,4 +1,4 @@
-"""`threadkeep serve`: uvicorn in front of the router that Lambda runs, and the worker beside it."""
+"""Runs `threadkeep serve`: uvicorn in front of the router, and the background worker."""
 
 import asyncio
 import base64
@@ -27,10 +27,10 @@ _THREADS = 16
 
 
 class Gateway:
-    """An ASGI application that does what API Gateway and the authorizer do."""
+    """An ASGI application that does locally what API Gateway and the authorizer do on AWS."""
 
     def __init__(self, service: Service, api_key: str | None = None) -> None:
-        """`api_key` is accepted for the tenant `default`, besides the stored keys."""
+        """Accept `api_key` for the tenant `default`, in addition to the stored keys."""
         self._service, self._api_key = service, api_key
         self._router = Router(service)
         self._pool = ThreadPoolExecutor(_THREADS, "threadkeep-request")
@@ -46,10 +46,10 @@ class Gateway:
             reply = _error_reply(error, event["requestContext"]["requestId"])
         text = reply["body"] or ""
         content = base64.b64decode(text) if reply["isBase64Encoded"] else text.encode()
-        named = reply["headers"] | {"content-length": str(len(content))}
+        reply_headers = reply["headers"] | {"content-length": str(len(content))}
         if upload.is_pending:
-            named["connection"] = "close"
-        headers = [(name.lower().encode(), value.encode()) for name, value in named.items()]
+            reply_headers["connection"] = "close"
+        headers = [(name.lower().encode(), value.encode()) for name, value in reply_headers.items()]
         await send(
             {"type": "http.response.start", "status": reply["statusCode"], "headers": headers}
         )
@@ -66,7 +66,8 @@ class Gateway:
             principal: Principal | None = Principal()
         else:
             principal = await in_thread(self._stored_principal, token)
-        # The routes that need no key take no body, and the router refuses the others.
+        # Without a valid key the body is not read. Routes that need no key take no body, and the
+        # router refuses the others.
         if principal is not None:
             event = event | {"body": base64.b64encode(await upload.read()).decode()}
         return await in_thread(self._router.handle, event, principal)
@@ -90,6 +91,7 @@ def _error_reply(error: Exception, request_id: str) -> Event:
 
 
 def _event(scope: Any) -> Event:
+    """Describe an ASGI request as an API Gateway event, without its body."""
     path = scope["raw_path"].decode("utf-8", "surrogateescape")
     return {
         "version": "2.0",
@@ -107,13 +109,14 @@ def _event(scope: Any) -> Event:
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes a free one."""
+    """Open a listening socket. Port 0 chooses a free port."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise ConfigurationError(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    # Connections inherit this. asyncio sets it only on sockets that name their protocol.
+    # Accepted connections inherit TCP_NODELAY. asyncio would set it only on sockets that were
+    # created with an explicit protocol, which this one was not.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 

@@ -1,14 +1,12 @@
-"""The inspector's static files. They hold no user data, so they need no key."""
+"""Serves the inspector's static files. They hold no user data, so they need no key."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aws_lambda_powertools.event_handler import Response
 
 from threadkeep.core.errors import NotFound
-
-if TYPE_CHECKING:
-    from threadkeep.http.router import Call
+from threadkeep.http.route import HttpCall
 
 _FOLDER = Path(__file__).parents[1] / "ui"
 _TYPES = {
@@ -24,8 +22,8 @@ _POLICY = (
 )
 
 
-def static(call: "Call") -> Response[Any]:
-    """A name is looked up among the files and never joined to a path."""
+def static(call: HttpCall) -> Response[Any]:
+    """Serve one file. Its name is looked up in the folder's listing, so no path can escape it."""
     name = call.path.get("file", "index.html")
     file = next((file for file in _FOLDER.iterdir() if file.name == name), None)
     if file is None or file.suffix not in _TYPES:
@@ -40,6 +38,9 @@ def static(call: "Call") -> Response[Any]:
     return Response(200, kind, file.read_text(encoding="utf-8"), headers)
 
 
-def without_slash(call: "Call") -> Response[Any]:
-    """The page's links are relative to `/ui`, so that they also work under a base path."""
+def without_slash(call: HttpCall) -> Response[Any]:
+    """Redirect `/ui/` to `/ui`.
+
+    The page's URLs are relative to `/ui`, so that they also work under a base path.
+    """
     return Response(308, headers={"location": "../ui"})

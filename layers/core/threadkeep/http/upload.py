@@ -1,4 +1,4 @@
-"""Reading a request's body from the network, within limits of size and time."""
+"""Reads a request's body from the network, within limits of size and time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -25,7 +25,7 @@ class ClientLeft(Exception):
 
 
 class Upload:
-    """One request's body. Its time starts when this is made."""
+    """One request's body. The time limit starts when this object is created."""
 
     def __init__(self, headers: dict[str, str], receive: Receive) -> None:
         self._receive = receive
@@ -43,7 +43,7 @@ class Upload:
         return bytes(body)
 
     async def discard(self) -> None:
-        """Read the rest and keep none of it."""
+        """Read the rest of the body and throw it away."""
         with suppress(RequestTimeout, ClientLeft):
             while self.is_pending:
                 await self._next_part()

@@ -1,4 +1,4 @@
-"""Reading a gateway event's parts, and writing replies."""
+"""Reads the body and the query of a gateway event, and builds responses."""
 
 import base64
 import json
@@ -20,9 +20,9 @@ from threadkeep.core.errors import (
     describe,
 )
 
-# The OpenAI SDKs add their client's default query to every call.
+# The OpenAI SDKs add their default query to every call, so routes without these ignore them.
 _IGNORED_QUERY = ("view", "include", "include[]", "api-version")
-# Lambda escapes a text body, which can double it; base64 adds only a third.
+# A larger body is sent as base64, which adds a third. Lambda's escaping of text can double it.
 _TEXT_BODY_BYTES = 1 * limits.MB
 
 
@@ -52,7 +52,10 @@ def json_body(event: APIGatewayProxyEventV2) -> dict[str, Any]:
 
 
 def query(event: APIGatewayProxyEventV2, wanted: Container[str] = ()) -> dict[str, Any]:
-    """An empty value counts as not given. Bytes that are not UTF-8 fail the field's own check."""
+    """Parse the query string, treating an empty value as absent.
+
+    Bytes that are not UTF-8 become surrogates, which the field's own check then refuses.
+    """
     pairs = parse_qsl(event.get("rawQueryString") or "", errors="surrogateescape")
     return {name: value for name, value in pairs if name in wanted or name not in _IGNORED_QUERY}
 
@@ -66,7 +69,7 @@ def json_response(value: Any, status: int = 200) -> Response[Any]:
 
 
 def response_of(body: bytes, status: int, content_type: str | None) -> Response[Any]:
-    """A reply that Lambda can carry, or `TooLarge`."""
+    """Build a response, or raise `TooLarge` if Lambda could not return it."""
     if len(body) > limits.REPLY_BYTES:
         raise TooLarge(
             f"the reply would be {len(body):,} bytes and the limit is {limits.REPLY_BYTES:,}: "
@@ -77,6 +80,7 @@ def response_of(body: bytes, status: int, content_type: str | None) -> Response[
 
 
 def error_response(error: Exception) -> Response[Any]:
+    """Build the JSON response for an error. An unexpected error's message is never sent."""
     request_id = telemetry.request_id.get()
     if isinstance(error, ThreadkeepError):
         known = error

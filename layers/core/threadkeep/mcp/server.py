@@ -1,4 +1,4 @@
-"""An MCP server for one set of tools."""
+"""Builds an MCP server for one `Tools` object."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _INSTRUCTIONS = (
 
 def build(tools: Tools) -> Server[Any]:
     async def list_tools(context: object, params: object) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=[_listed(**definition(f)) for f in tools.functions])
+        return types.ListToolsResult(tools=[_mcp_tool(**definition(f)) for f in tools.functions])
 
     async def call_tool(
         context: object, params: types.CallToolRequestParams
@@ -27,7 +27,7 @@ def build(tools: Tools) -> Server[Any]:
         try:
             text = await anyio.to_thread.run_sync(tools.run, params.name, params.arguments)
         except Exception as error:
-            return types.CallToolResult(content=_content(_explained(error)), is_error=True)
+            return types.CallToolResult(content=_content(_safe_message(error)), is_error=True)
         return types.CallToolResult(content=_content(text))
 
     return Server(
@@ -45,7 +45,7 @@ async def serve_stdio(tools: Tools) -> None:
         await server.run(incoming, outgoing, server.create_initialization_options())
 
 
-def _listed(name: str, description: str, parameters: dict[str, Any]) -> types.Tool:
+def _mcp_tool(name: str, description: str, parameters: dict[str, Any]) -> types.Tool:
     hints = types.ToolAnnotations(
         read_only_hint=name not in ("remember", "forget"),
         destructive_hint=name == "forget",
@@ -61,8 +61,11 @@ def _content(text: str) -> list[types.ContentBlock]:
     return [types.TextContent(text=text)]
 
 
-def _explained(error: Exception) -> str:
-    """The SDK would log and trace an exception's own words, which may quote stored text."""
+def _safe_message(error: Exception) -> str:
+    """Return an error message that is safe to show to the model.
+
+    Errors must not reach the SDK, which would log and trace messages that may quote stored text.
+    """
     if isinstance(error, ThreadkeepError) and error.status < 500:
         return error.message
     telemetry.logger.error(describe(error), extra={"request_id": telemetry.request_id.get()})

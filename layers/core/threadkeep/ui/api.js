@@ -1,4 +1,4 @@
-// The public HTTP API. The key lasts as long as the tab and travels only in a header.
+// Calls the public HTTP API. The key is kept until the tab closes, and is sent only in a header.
 
 const KEY = "threadkeep.key";
 
@@ -8,9 +8,12 @@ export const key = {
   forget: () => sessionStorage.removeItem(KEY),
 };
 
-/** `call("GET", ["conversations", id], fields)`. A refused key also raises `keyrefused`. */
+/**
+ * Send a request, such as `call("GET", ["conversations", id], fields)`.
+ * If the key is refused, this also dispatches a `keyrefused` event.
+ */
 export async function call(method, steps, fields = {}) {
-  // A URL would resolve these, and so ask for something else.
+  // These have a meaning of their own in a URL, so the request would go to another path.
   if (steps.some((step) => /^\.\.?$|[/%]/.test(step)))
     throw new Error("An id cannot be . or .., or hold a / or %");
   // API Gateway cuts a path at a question mark that is escaped only once.

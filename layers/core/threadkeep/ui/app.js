@@ -1,10 +1,10 @@
-// Start-up: the key, the theme, and which view an address shows.
+// Starts the inspector: asks for the key, sets the theme, and shows the view for the address.
 
 import { key } from "./api.js";
 import { conversationPage } from "./conversation.js";
 import { listPage } from "./conversations.js";
 import { h } from "./dom.js";
-import { current, note, refresh } from "./route.js";
+import { current, refresh, updateAddress } from "./route.js";
 import { userPage } from "./user.js";
 import { empty, field, form, load } from "./widgets.js";
 
@@ -64,7 +64,7 @@ function page({ steps: [kind, id, tab], query }) {
 async function render() {
   const given = current().query.key;
   if (given !== undefined) {
-    note({ key: null });
+    updateAddress({ key: null });
     accept(given);
   }
   again.hidden = forget.hidden = !key.get();

@@ -1,4 +1,4 @@
-// Where a context's tokens go.
+// Shows how a context's tokens are divided among its parts.
 
 import { h } from "./dom.js";
 import { number } from "./format.js";

@@ -1,4 +1,4 @@
-// How a conversation's background work is getting on.
+// Shows the state of a conversation's background work.
 
 import { h } from "./dom.js";
 import { ago, count } from "./format.js";

@@ -1,12 +1,12 @@
-// The exact context, under the conversation's policy or one that is being tried out.
+// Shows the exact context, under the conversation's policy or one that is being tried out.
 
 import { get } from "./api.js";
 import { budgetBar } from "./budget.js";
 import { h } from "./dom.js";
 import { count, range, words } from "./format.js";
 import { inParts, outline } from "./outline.js";
-import { href, messageHref, note } from "./route.js";
-import { badge, runs } from "./standing.js";
+import { href, messageHref, updateAddress } from "./route.js";
+import { badge, runs } from "./visibility.js";
 import { card, copy, empty, field, form, load, select } from "./widgets.js";
 
 const STRATEGIES = ["smart", "summarize", "trim_last", "trim_first", "none"];
@@ -50,7 +50,7 @@ export function contextView(status, query) {
   function update() {
     const changed = ([name, value]) => [name, value === String(own[name]) ? null : value];
     const asked = Object.fromEntries([...new FormData(controls)].map(changed));
-    if (controls.isConnected) note(asked);
+    if (controls.isConnected) updateAddress(asked);
     load(result, async () =>
       shown(await get(["conversations", status.id, "context"], asked), status),
     );

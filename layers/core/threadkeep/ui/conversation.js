@@ -1,4 +1,4 @@
-// One conversation: its facts, and the view that the address asks for.
+// Shows one conversation: its details, and the view that the address asks for.
 
 import { get } from "./api.js";
 import { compactionFailure, compactionState } from "./compaction.js";

@@ -1,4 +1,4 @@
-// The list of conversations, by user.
+// Lists the conversations, by user.
 
 import { get } from "./api.js";
 import { compactionState } from "./compaction.js";

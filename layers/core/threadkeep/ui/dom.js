@@ -1,4 +1,4 @@
-// Elements are built here, never from markup, so a string is always text.
+// Builds DOM elements. Nothing is parsed as markup, so a string is always shown as text.
 
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
@@ -10,13 +10,13 @@ function fill(element, attributes, children) {
   return put(element, children);
 }
 
-/** Replace an element's children. Lists are flattened, and what is falsy is left out. */
+/** Replace an element's children. Lists are flattened, and falsy values are left out. */
 export function put(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter(Boolean));
   return element;
 }
 
-/** `h("a.big", {href, click}, ...children)`: a function among the attributes is a listener. */
+/** Build an element: `h("a.big", {href, click}, ...children)`. A function is a listener. */
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);

@@ -1,11 +1,11 @@
-// The plot of the context's size against the history's.
+// Plots the size of the context against the size of the history.
 
 import { h, put, svg } from "./dom.js";
 import { count, number, short } from "./format.js";
 
 const [WIDTH, HEIGHT] = [400, 190];
 const [LEFT, RIGHT, TOP, BOTTOM] = [34, WIDTH - 6, 14, HEIGHT - 26];
-// Past this many budgets of history, a linear axis would flatten the context.
+// Once the history is this many times the budget, a linear axis would flatten the context.
 const LINEAR_BUDGETS = 10;
 
 function linear(most) {

@@ -1,4 +1,4 @@
-// A user's long-term memories: where each came from, and correcting or erasing it.
+// Shows a user's long-term memories with their sources, and lets you correct or erase them.
 
 import { call, get } from "./api.js";
 import { h, put } from "./dom.js";

@@ -1,17 +1,17 @@
-// One row of the timeline, which opens to say whether the model sees the message.
+// Draws one row of the timeline, which opens to say whether the model sees the message.
 
 import { call, get } from "./api.js";
 import { h, put } from "./dom.js";
 import { count, moment, number } from "./format.js";
 import { outline } from "./outline.js";
-import { current, messageHref, note, refresh } from "./route.js";
-import { badge, standing, verdict } from "./standing.js";
+import { current, messageHref, refresh, updateAddress } from "./route.js";
+import { badge, verdict, visibility } from "./visibility.js";
 import { button, copy, loading } from "./widgets.js";
 
 /** `report` is missing when no context could be built. */
 export function messageRow(item, status, report, opened) {
   const { seq, role, agent } = item;
-  const kind = report && standing(seq, report);
+  const kind = report && visibility(seq, report);
   const detail = h("div.detail");
   const toggle = h(
     "button.seq",
@@ -29,7 +29,7 @@ export function messageRow(item, status, report, opened) {
     if (!getSelection().isCollapsed && row.contains(getSelection().anchorNode)) return;
     const open = toggle.ariaExpanded !== "true";
     setOpen(open);
-    if (open || current().query.seq === String(seq)) note({ seq: open ? seq : null });
+    if (open || current().query.seq === String(seq)) updateAddress({ seq: open ? seq : null });
   }
 
   const hidden = item.part_count - item.parts.length;
@@ -45,7 +45,7 @@ export function messageRow(item, status, report, opened) {
       hidden && h("p.muted", {}, `and ${count(hidden, "more part")}`),
     ),
     h("span.tokens", { title: "Estimated tokens" }, number(item.tokens)),
-    h("span.standing", {}, kind && badge(kind)),
+    h("span.visibility", {}, kind && badge(kind)),
   );
   const row = h("li.message", { "data-seq": seq, "data-kind": kind }, line, detail);
   row.classList.toggle("turn", item.opens_turn);
@@ -83,7 +83,7 @@ function details({ seq, created_at }, status, report) {
   const pinned = status.pins.includes(seq);
   const pin = button(pinned ? "Unpin" : "Pin to every context", async () => {
     await call(pinned ? "DELETE" : "PUT", [...steps, "pins", seq]);
-    note({ seq });
+    updateAddress({ seq });
     refresh();
   });
   const stored = loading("div.well", async () =>

@@ -1,4 +1,4 @@
-// A JSON value as an outline, so that its strings read as they do to a model.
+// Draws a JSON value as an outline, with its strings unescaped as a model would read them.
 
 import { h } from "./dom.js";
 import { count } from "./format.js";

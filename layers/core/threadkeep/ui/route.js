@@ -1,4 +1,4 @@
-// Every view has an address. It is in the fragment, which a browser never sends.
+// Gives every view an address. It is in the URL's fragment, which a browser never sends.
 
 export function current() {
   const [, path, query] = location.hash.match(/^#?([^?]*)\??(.*)$/s);
@@ -29,11 +29,11 @@ export function go(steps, query) {
   refresh();
 }
 
-/** Draw the present address again, from fresh data. */
+/** Draw the current view again, from fresh data. */
 export const refresh = () => dispatchEvent(new Event("hashchange"));
 
-/** Keep the address in step with the view, without drawing it again or adding to the history. */
-export function note(changes) {
+/** Change the address's query, without redrawing the view or adding to the browser's history. */
+export function updateAddress(changes) {
   const { steps, query } = current();
   history.replaceState(null, "", href(steps, { ...query, ...changes }));
 }

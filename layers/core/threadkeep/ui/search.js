@@ -1,10 +1,10 @@
-// Search, with each hit saying whether the model sees it.
+// Searches messages, and says for each hit whether the model sees it.
 
 import { call, get } from "./api.js";
 import { h } from "./dom.js";
 import { ago, count } from "./format.js";
 import { go, href, messageHref } from "./route.js";
-import { standing, verdict } from "./standing.js";
+import { verdict, visibility } from "./visibility.js";
 import { empty, form, loading } from "./widgets.js";
 
 const HITS = 20;
@@ -90,10 +90,10 @@ function stringsOf(value) {
   return typeof value === "string" ? [value] : Object.values(value ?? {}).flatMap(stringsOf);
 }
 
-/** A message that has left the window may have left its words behind, in a summary or a repeat. */
+/** Say whether the model sees a hit. Its words may survive in a summary or another message. */
 function explained(seq, passage, terms, { status, report, text }) {
   const answer = verdict(seq, report, status);
-  if (["window", "pinned"].includes(standing(seq, report))) return answer;
+  if (["window", "pinned"].includes(visibility(seq, report))) return answer;
   const matched = terms.filter((term) => pattern([term]).test(passage));
   const place = (term) =>
     pattern([term]).test(text) ? "Still in the context" : "Nowhere in the context";
@@ -108,7 +108,7 @@ function termsOf(query) {
   return [...new Set(terms)].slice(0, TERMS);
 }
 
-/** Matches whole words where a script has them. */
+/** Build a pattern for the terms. A match cannot be inside a longer Latin word or number. */
 function pattern(terms) {
   const escaped = terms.map((term) => term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
   return new RegExp(`(?<![a-z0-9])(${escaped.join("|")})(?![a-z0-9])`, "i");

@@ -1,4 +1,4 @@
-// The history, a page at a time, beside what the model gets of it.
+// Shows the history a page at a time, and how much of it the model sees.
 
 import { get } from "./api.js";
 import { budgetBar } from "./budget.js";
@@ -6,8 +6,8 @@ import { h } from "./dom.js";
 import { range } from "./format.js";
 import { growthPlot } from "./growth.js";
 import { messageRow } from "./message.js";
-import { note } from "./route.js";
-import { badge, runs } from "./standing.js";
+import { updateAddress } from "./route.js";
+import { badge, runs } from "./visibility.js";
 import { button, card, empty, form, load, loading, problem } from "./widgets.js";
 
 const PAGE = 100;
@@ -20,10 +20,10 @@ export async function timelineView(status, query) {
   const { report } = context;
   const box = h("div.scroll");
 
-  /** A page on one side of a seq, oldest first, with the button that goes further. */
+  /** Load the page before or after a seq, oldest first, with a button that loads more. */
   async function side(order, after, limit, chosen) {
     const page = await get([...steps, "timeline"], { order, after, limit });
-    // The report knows nothing of what was appended since. Refresh shows that.
+    // Messages newer than the report are left out until the view is refreshed.
     const items = page.data.filter((item) => item.seq <= status.last_seq);
     const rows = items.map((item) => messageRow(item, status, report, item.seq === chosen));
     if (page.has_more && items.length === page.data.length) {
@@ -68,7 +68,7 @@ export async function timelineView(status, query) {
   }
 
   function jump(seq) {
-    note({ seq });
+    updateAddress({ seq });
     show(seq);
   }
 
@@ -104,7 +104,7 @@ export async function timelineView(status, query) {
   );
 }
 
-/** The whole conversation on one line. A click goes to that place. */
+/** Draw the whole conversation as one bar. A click jumps to that place. */
 function map(report, { last_seq, archived_through }, jump) {
   const all = runs(report, last_seq);
   const piece = (run) => {

@@ -1,4 +1,4 @@
-// One user: what is remembered about them, and search over all their conversations.
+// Shows one user: their memories, and a search of all their conversations.
 
 import { h } from "./dom.js";
 import { memoriesView } from "./memories.js";

@@ -19,7 +19,7 @@ export function problem(error, retry) {
 
 const newest = new WeakMap();
 
-/** Fill a box with what `make` gives, or with its error. Says whether this was the last to ask. */
+/** Fill a box with the result of `make`, or its error. Return false if a later load took over. */
 export async function load(box, make) {
   const ticket = {};
   newest.set(box, ticket);
@@ -36,7 +36,7 @@ export function loading(selector, make) {
   return box;
 }
 
-/** Run an action once at a time, and show its error after the element that started it. */
+/** Run an action unless it is already running. Show any error after the element. */
 async function attempt(element, action) {
   if (element.ariaBusy) return;
   element.ariaBusy = "true";
@@ -55,7 +55,7 @@ export function button(label, action, selector = "button") {
   return element;
 }
 
-/** `action` gets the named fields. */
+/** Build a form that passes its named fields to `action` when it is submitted. */
 export function form(selector, action, ...children) {
   const submit = (event) => {
     event.preventDefault();
@@ -85,7 +85,7 @@ export function card(title, ...children) {
   return h("section.card", { "aria-label": title }, h("h2", {}, title), children);
 }
 
-/** A page's title, facts and tabs. `tabs` maps a label to the steps of its address. */
+/** Draw a page's title, facts and tabs. `tabs` maps a label to the steps of its address. */
 export function masthead(title, facts, tabs, active, ...more) {
   document.title = `${title} · ${active} · threadkeep`;
   const tab = ([label, steps]) =>

@@ -1,4 +1,4 @@
-// Whether the model sees a message now, and if not, why not. A context's report is the evidence.
+// Works out from a context's report whether the model sees a message now, and if not, why not.
 
 import { h } from "./dom.js";
 import { count, range, words } from "./format.js";
@@ -16,7 +16,7 @@ const UNSENT = ["orphan_result", "empty_message", "resent_prompt", "reasoning_wi
 const within = (spans, seq) => [spans].flat().some((s) => s && s.first <= seq && seq <= s.last);
 const touching = (changes, seq) => changes.filter((c) => c.seqs.includes(seq)).map((c) => c.kind);
 
-export function standing(seq, report) {
+export function visibility(seq, report) {
   if (within(report.kept, seq)) {
     if (touching(report.shortened, seq).length) return "shortened";
     return within(report.pinned, seq) ? "pinned" : "window";
@@ -27,7 +27,7 @@ export function standing(seq, report) {
 
 export const badge = (kind) => h("span.badge", { "data-kind": kind }, LABELS[kind]);
 
-/** The seqs up to `last`, as runs of one standing. */
+/** Split the seqs up to `last` into runs of messages that have the same visibility. */
 export function runs(report, last) {
   const spans = [report.kept, report.pinned, report.summarised, report.rolled_up, report.bridged];
   const edges = [
@@ -37,7 +37,7 @@ export function runs(report, last) {
   const starts = [...new Set([1, ...edges])].filter((seq) => seq >= 1 && seq <= last);
   const found = [];
   for (const first of starts.sort((a, b) => a - b)) {
-    const kind = standing(first, report);
+    const kind = visibility(first, report);
     if (found.at(-1)?.kind === kind) continue;
     if (found.length) found.at(-1).last = first - 1;
     found.push({ kind, first, last });
@@ -58,7 +58,7 @@ function reasons(seq, report, { policy }) {
   if (within(report.kept, seq) && repairs.some((kind) => UNSENT.includes(kind))) {
     return ["The model does not see this as it was stored.", `It lies in the window.${changed}`];
   }
-  switch (standing(seq, report)) {
+  switch (visibility(seq, report)) {
     case "window":
       return ["The model sees this.", `It is in the window.${changed}`];
     case "pinned":
@@ -95,5 +95,6 @@ function reasons(seq, report, { policy }) {
 
 export function verdict(seq, report, status) {
   const [answer, why] = reasons(seq, report, status);
-  return h("p.verdict", { "data-kind": standing(seq, report) }, h("strong", {}, answer), " ", why);
+  const kind = visibility(seq, report);
+  return h("p.verdict", { "data-kind": kind }, h("strong", {}, answer), " ", why);
 }
