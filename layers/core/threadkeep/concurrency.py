@@ -1,7 +1,7 @@
-"""Locks and caches that are safe from several threads, and across `os.fork()`.
+"""Locks and caches that are safe to use from several threads, and across `os.fork()`.
 
-A forked child has only the thread that forked. Whatever another thread held at that moment stays
-held for good, and whatever it was changing stays half changed.
+A forked child has only the thread that forked. A lock that another thread held at that moment stays
+locked for ever, and data that it was changing stays half changed.
 """
 
 import os
@@ -18,15 +18,15 @@ V = TypeVar("V")
 
 
 class Lock:
-    """A re-entrant lock that a forked child finds free, unless the forking thread holds it.
+    """A re-entrant lock that is free in a forked child, unless the forking thread holds it.
 
-    What it guards must be usable when half changed, or be out of the child's reach, as the values
-    of a `Cache` are.
+    The data that it guards must either be usable when half changed, or be discarded in the child,
+    as the values of a `Cache` are.
     """
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        _inherited.add(self)
+        _reset_in_child.add(self)
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -42,15 +42,16 @@ class Lock:
 
 
 class Cache(Generic[K, V]):
-    """Keeps the most recently used values whose sizes fit `capacity`. A forked child's is empty.
+    """A thread-safe LRU cache whose values' sizes add up to at most `capacity`.
 
-    A value is measured when it is put, so put it again after it has grown.
+    A value is measured when it is put, so put it again after it has grown. In a forked child the
+    cache starts empty.
     """
 
     def __init__(self, capacity: int, size_of: Callable[[V], int] = lambda value: 1) -> None:
         self._capacity, self._size_of, self._lock = capacity, size_of, Lock()
         self._values: LRUCache[K, V] = LRUCache(capacity, size_of)
-        _inherited.add(self)
+        _reset_in_child.add(self)
 
     def __contains__(self, key: K) -> bool:
         with self._lock:
@@ -61,7 +62,7 @@ class Cache(Generic[K, V]):
             return self._values.get(key)
 
     def put(self, key: K, value: V) -> None:
-        """A value that is larger than the whole cache only removes the key's earlier value."""
+        """Store the value. If it exceeds the whole capacity, only remove the key's old value."""
         with self._lock:
             if self._size_of(value) <= self._capacity:
                 self._values[key] = value
@@ -77,7 +78,10 @@ class Cache(Generic[K, V]):
             return list(self._values)
 
     def get_or_make(self, key: K, make: Callable[[], V]) -> V:
-        """`make` runs outside the lock. If threads race, all get the value that was put first."""
+        """Return the cached value, or make and cache it.
+
+        `make` runs outside the lock. If threads race, they all get the value that was put first.
+        """
         if (known := self.get(key)) is not None:
             return known
         made = make()
@@ -92,9 +96,9 @@ class Cache(Generic[K, V]):
 
 
 class cached_property(Generic[V]):
-    """Like that of `functools`, which on Python 3.11 holds a lock that a child can inherit.
+    """A `functools.cached_property` without the lock, which on Python 3.11 a child can inherit.
 
-    Threads that race may each compute the value. All get the one that was stored first.
+    Threads that race may each compute the value. They all get the one that was stored first.
     """
 
     def __init__(self, compute: Callable[[Any], V]) -> None:
@@ -116,11 +120,11 @@ class cached_property(Generic[V]):
 
 @contextmanager
 def no_fork() -> Iterator[None]:
-    """Make a fork by another thread wait for the end of this block. Blocks run side by side.
+    """Make a fork by another thread wait until this block ends. Blocks may run concurrently.
 
-    It is for locks that a child cannot reset: those of native code, and the one that Python holds
-    on a module while importing it. The block must not open or use a store, since a fork that is
-    waiting already holds the stores' locks.
+    Use it around locks that a child cannot reset: those of native code, and the one that Python
+    holds on a module while importing it. The block must not open or use a store, since a waiting
+    fork already holds the stores' locks.
     """
     thread = threading.get_ident()
     if thread in _blocks:
@@ -128,7 +132,7 @@ def no_fork() -> Iterator[None]:
         return
     block = threading.RLock()
     with block:
-        with _entrance:
+        with _fork_gate:
             _blocks[thread] = block
         try:
             yield
@@ -138,29 +142,31 @@ def no_fork() -> Iterator[None]:
 
 def before_fork(release: Callable[[], object]) -> None:
     """Have `release` called before every fork, at a time when no `no_fork` block is running."""
-    _releases.append(release)
+    _before_fork_hooks.append(release)
 
 
-_inherited: WeakSet[Lock | Cache[Any, Any]] = WeakSet()
-_entrance = threading.RLock()
+_reset_in_child: WeakSet[Lock | Cache[Any, Any]] = WeakSet()
+_fork_gate = threading.RLock()
 _blocks: "dict[int, threading.RLock]" = {}
-_releases: list[Callable[[], object]] = []
+_before_fork_hooks: list[Callable[[], object]] = []
 
 
-def _before() -> None:
-    _entrance.acquire()
+def _before_fork() -> None:
+    _fork_gate.acquire()
     for block in _blocks.copy().values():
         with block:
             pass
-    for release in _releases:
+    for release in _before_fork_hooks:
         release()
 
 
 def _in_child() -> None:
-    _entrance.release()
-    for inherited in list(_inherited):
+    _fork_gate.release()
+    for inherited in list(_reset_in_child):
         inherited._after_fork()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_entrance.release, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_fork_gate.release, after_in_child=_in_child
+    )

@@ -41,7 +41,7 @@ def _json(value: object) -> bytes:
     return json.dumps(value).encode()
 
 
-def _together(count: int, work: Callable[[int], _T]) -> list[_T]:
+def _run_concurrently(count: int, work: Callable[[int], _T]) -> list[_T]:
     start = Barrier(count)
 
     def run(number: int) -> _T:
@@ -216,7 +216,7 @@ class StoreContract:
                 if store.insert("p", key, value, after=after)
             ]
 
-        won = sorted(row for rows in _together(6, claim) for row in rows)
+        won = sorted(row for rows in _run_concurrently(6, claim) for row in rows)
         assert [row.key for row in won] == keys
         assert list(store.scan("p")) == won
 
@@ -228,7 +228,7 @@ class StoreContract:
                 store.put("p", "k", values[number])
                 assert store.get("p", "k") in values
 
-        _together(len(values), churn)
+        _run_concurrently(len(values), churn)
 
     @pytest.mark.parametrize("seed", range(2))
     def test_it_behaves_like_a_dictionary(self, store: Store, seed: int) -> None:
@@ -311,4 +311,4 @@ class ArchiveContract:
                 archive.write("f", "n", blobs[number])
                 assert archive.read("f", "n") in blobs
 
-        _together(len(blobs), churn)
+        _run_concurrently(len(blobs), churn)

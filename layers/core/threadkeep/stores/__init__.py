@@ -1,4 +1,4 @@
-"""Where conversations are kept: one module per store, chosen by URL."""
+"""The implementations of `Store` and `Archive`, one module each. A URL chooses among them."""
 
 from threadkeep.stores.storage import Storage
 from threadkeep.stores.urls import default_url, initialise, open_storage

@@ -1,4 +1,4 @@
-"""AWS clients with fixed retries and timeouts, and their failures as our errors."""
+"""Creates AWS clients with fixed retries and timeouts, and translates their errors."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,7 +51,10 @@ _NOT_SET_UP = (
 
 
 def connect(service: str) -> Any:
-    """Make a client. Sessions are not safe across threads, so only the parsed models are shared."""
+    """Create a client with a session of its own, because sessions are not thread-safe.
+
+    Only the parsed service models are shared between clients.
+    """
     with translated(service):
         session = botocore.session.get_session()
         session.register_component("data_loader", _LOADER)
@@ -60,7 +63,7 @@ def connect(service: str) -> Any:
 
 @contextmanager
 def translated(resource: str) -> Iterator[None]:
-    """Raise `ConfigurationError` for what a retry cannot cure, and `Unavailable` for the rest."""
+    """Raise `ConfigurationError` for errors that a retry cannot fix, else `Unavailable`."""
     try:
         yield
     except exceptions.ClientError as error:

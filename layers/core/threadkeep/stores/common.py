@@ -1,4 +1,4 @@
-"""What several stores do alike."""
+"""Helpers that several stores share."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -9,8 +9,9 @@ from threadkeep.core.errors import NewerData
 from threadkeep.core.ports import Row
 
 LAYOUT = 1
+"""The version of the stores' tables, keys and files. It is separate from the records' version."""
 
-# Characters on either side of all that a key may hold.
+# These sort below and above every character that a key may hold.
 _BELOW_KEYS, _ABOVE_KEYS = "!", "\x7f"
 
 
@@ -33,7 +34,7 @@ def millis(seconds: float | None) -> int | None:
 def paged(
     fetch: Callable[[str, str], list[Row]], start: str, reverse: bool, page: int
 ) -> Iterator[Row]:
-    """Scan through `fetch(low, high)`, which gives the first page of `low <= key < high`."""
+    """Scan page by page. `fetch(low, high)` returns the first page of `low <= key < high`."""
     low, high = start, _ABOVE_KEYS
     while True:
         rows = fetch(low, high)
@@ -47,13 +48,16 @@ def paged(
 
 
 def roots_of(first_from: Callable[[str], str | None]) -> set[str]:
-    """The partitions' roots, given `first_from(low)`: the lowest partition that is `>= low`."""
+    """Return the first part of every partition's name, skipping from one root to the next.
+
+    `first_from(low)` returns the lowest partition that is `>= low`, if there is one.
+    """
     roots: set[str] = set()
     low = _BELOW_KEYS
     while (partition := first_from(low)) is not None:
         root, slash, _ = partition.partition("/")
         roots.add(root)
-        # "0" follows "/", so one step passes all that is under the root.
+        # "0" follows "/", so one step skips every partition under the root.
         low = root + ("0" if slash else _BELOW_KEYS)
     return roots
 

@@ -27,7 +27,8 @@ from threadkeep.stores.forking import ForkSafe
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
-# A shard takes 1,000 writes a second and costs `due` a query. The number may rise, never fall.
+# Each shard takes 1,000 writes a second and costs `due` one query. Never lower the number, or the
+# wake-ups that are stored in the dropped shards would not be found.
 _SHARDS = 4
 _DELETES_PER_CALL = 25
 _BATCH_ATTEMPTS = 7
@@ -54,9 +55,9 @@ class DynamoStore(ForkSafe):
         super().__init__()
 
     def create(self) -> None:
-        """Create the table unless it is there, and turn on point-in-time recovery.
+        """Create the table unless it exists, and turn on point-in-time recovery.
 
-        TTL stays off: with no stream, nobody would hear that it had dropped a timer.
+        TTL stays off: this table has no stream, so a timer that TTL dropped would wake nobody.
         """
         client = self._client
         with translated(self._name):
@@ -97,7 +98,7 @@ class DynamoStore(ForkSafe):
                     ReturnValuesOnConditionCheckFailure="ALL_OLD",
                 )
             except self._client.exceptions.ConditionalCheckFailedException as refusal:
-                # An attempt whose answer was lost may have landed, and its retry then meets it.
+                # If the reply to a successful write was lost, the SDK's retry finds our own row.
                 reply: Any = refusal.response
                 retried = reply["ResponseMetadata"]["RetryAttempts"] > 0
                 return bool(retried and reply.get("Item", {}).get("v") == item["v"])
@@ -151,7 +152,7 @@ class DynamoStore(ForkSafe):
             self._write_all(waiting[first : first + _DELETES_PER_CALL])
 
     def partition_roots(self) -> set[str]:
-        """Reads the whole table, since DynamoDB has no other way to list its partitions."""
+        """Scan the whole table, since DynamoDB has no other way to list its partitions."""
         with translated(self._name):
             pages = self._client.get_paginator("scan").paginate(
                 TableName=self._table, ProjectionExpression="p", ConsistentRead=True
@@ -196,7 +197,7 @@ class DynamoStore(ForkSafe):
             )
 
     def purge(self) -> None:
-        """Nothing to do: the stream and the backups forget by themselves, and no sooner."""
+        """Do nothing: old values leave the stream and the backups only when they age out."""
 
     def close(self) -> None:
         self._client.close()
@@ -215,7 +216,7 @@ class DynamoStore(ForkSafe):
         return item
 
     def _write_all(self, batch: Sequence[Any]) -> None:
-        """A throttled batch succeeds in part and hands back the rest, which no SDK retries."""
+        """Write a batch, and retry the items that throttling left out. The SDK does not."""
         for attempt in range(_BATCH_ATTEMPTS):
             with translated(self._name):
                 reply = self._client.batch_write_item(RequestItems={self._table: batch})

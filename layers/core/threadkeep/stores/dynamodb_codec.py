@@ -1,7 +1,7 @@
-"""Values as DynamoDB holds them: a version byte, then raw deflate with a preset dictionary.
+"""Compresses values for DynamoDB: a version byte, then raw deflate with a preset dictionary.
 
-Writes are billed by the kilobyte, and one turn is too short for deflate to learn much from. The
-dictionary gives it the likely words beforehand.
+Writes are billed by the kilobyte, and one turn is too short to compress well alone. The dictionary
+gives deflate the likely words in advance.
 """
 
 import zlib

@@ -1,4 +1,4 @@
-"""Names as paths that stay distinct, and inside their folder, on every file system."""
+"""Maps names to paths that stay distinct, and inside their folder, on every file system."""
 
 import os
 import re
@@ -14,7 +14,10 @@ _PLAIN = re.compile(r"(?!\.|(con|prn|aux|nul|com\d|lpt\d)(\.|$))[a-z0-9_.~-]{1,2
 
 
 def encode(name: str) -> str:
-    """A plain name is itself. Another is `<which letters are capitals>+<name in lower case>`."""
+    """Return a file name that is safe even where the file system ignores case.
+
+    A plain name is kept. Any other becomes `<bit mask of its capitals>+<name in lower case>`.
+    """
     if _PLAIN.fullmatch(name):
         return name
     if not _NAME.fullmatch(name):
@@ -33,14 +36,15 @@ def decode(file: str) -> str:
 
 
 def place(root: str, partition: str) -> str:
-    """The folder of a partition's own files, apart from the partitions under it."""
+    """Return the folder for a partition's own files, apart from the partitions under it."""
     return "/".join([root, *map(encode, partition.split("/")), "@"])
 
 
 class ShardedFolder(NamedTuple):
-    """Files in order of name, in nested folders named for the first `widths` characters.
+    """A sorted set of files, spread over nested folders by the first characters of their names.
 
-    A walk lists only the folders that it reaches, however many files there are.
+    `widths` gives the number of characters for each level. A walk lists only the folders that it
+    reaches, so it stays fast however many files there are.
     """
 
     root: str
@@ -52,7 +56,7 @@ class ShardedFolder(NamedTuple):
         return "/".join([self.root, *map(encode, parts)]) + self.suffix
 
     def walk(self, start: str = "", reverse: bool = False) -> Iterator[str]:
-        """Yield the names from `start` up."""
+        """Yield the names that are `>= start`, lowest first or, with `reverse`, highest first."""
         suffix = "" if self.widths else self.suffix
         try:
             files = os.listdir(self.root)  # noqa: PTH208  A Path for each file is many times slower.

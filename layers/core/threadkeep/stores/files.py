@@ -1,8 +1,10 @@
 """A store of JSON files, one per row, and an archive of plain files.
 
 Writers take turns under one lock and rename finished files into place, so readers need no lock.
-A row's file holds its wake time. The notes under due/ only point to such rows: each is written
-before its row and removed after, so a crash can leave a spare note but never lose a wake-up.
+
+A row's file holds its wake time. The folder due/ is an index of small files that point to such
+rows. A pointer is written before its row and removed after it, so a crash can leave a spare pointer
+but never loses a wake-up.
 """
 
 import json
@@ -35,9 +37,9 @@ class FileStore(ForkSafe):
         super().__init__()
         self._folder = folder.absolute()
         self._base = f"{self._folder}/{quote(prefix)}"
-        # The only temporary file, so the next writer clears whatever a crash left.
-        self._draft = Path(f"{self._base}threadkeep.tmp")
-        self._notes = ShardedFolder(f"{self._base}due", (4, 6, 8), ".json")
+        # There is only one temporary file, so the next writer clears whatever a crash left.
+        self._temporary = Path(f"{self._base}threadkeep.tmp")
+        self._due_index = ShardedFolder(f"{self._base}due", (4, 6, 8), ".json")
         self._checked = False
 
     def insert(
@@ -51,7 +53,7 @@ class FileStore(ForkSafe):
         expires_at: float | None = None,
     ) -> bool:
         if self.get(partition, key) is not None:
-            return False  # A writer that has lost need not queue for the lock to learn it.
+            return False  # The key is taken, so there is no need to wait for the lock.
         with self._writing():
             if self._load(partition, key) or (after and not self._load(partition, after)):
                 return False
@@ -79,7 +81,9 @@ class FileStore(ForkSafe):
         with self._writing():
             wakes = [(key, row.wake_at) for key in keys if (row := self._load(partition, key))]
             self._unlink([self._rows(partition).path(key) for key, _ in wakes])
-            self._unlink([self._note(partition, key, at) for key, at in wakes if at is not None])
+            self._unlink(
+                [self._index_path(partition, key, at) for key, at in wakes if at is not None]
+            )
 
     def partition_roots(self) -> set[str]:
         with self._reading():
@@ -88,26 +92,27 @@ class FileStore(ForkSafe):
     def due(self, now: float, limit: int) -> list[Wake]:
         wakes: list[Wake] = []
         with self._reading():
-            for name in self._notes.walk():
+            for name in self._due_index.walk():
                 at = int(name.partition("_")[0])
                 if len(wakes) == limit or at > millis(now):
                     break
-                if note := _read(self._notes.path(name)):
+                if pointer := _read(self._due_index.path(name)):
                     try:
-                        partition, key = json.loads(note)
+                        partition, key = json.loads(pointer)
                     except (ValueError, TypeError):
-                        continue  # A damaged note must not hide the rest. `redrive` finds its row.
+                        continue  # Skip a damaged pointer. `redrive` finds its row.
                     wake = Wake(partition, key, at / 1000)
-                    if self._waking(wake) or self._keep_note(wake):
+                    if self._row_due_at(wake) or self._confirm_or_drop(wake):
                         wakes.append(wake)
         return wakes
 
     def settle(self, wake: Wake) -> None:
         with self._writing():
-            if row := self._waking(wake):
+            if row := self._row_due_at(wake):
                 self._save(wake.partition, wake.key, _Stored(row.value, None), row)
 
     def purge(self) -> None:
+        """Remove the temporary file that a crash may have left, as every write does."""
         with self._writing():
             pass
 
@@ -137,20 +142,24 @@ class FileStore(ForkSafe):
     def _blobs(self, folder: str) -> ShardedFolder:
         return ShardedFolder(place(f"{self._base}archive", folder))
 
-    def _note(self, partition: str, key: str, at: int) -> str:
+    def _index_path(self, partition: str, key: str, at: int) -> str:
         row = sha256(f"{partition} {key}".encode()).hexdigest()[:32]
-        return self._notes.path(f"{at:014}_{row}")
+        return self._due_index.path(f"{at:014}_{row}")
 
-    def _waking(self, wake: Wake) -> _Stored | None:
+    def _row_due_at(self, wake: Wake) -> _Stored | None:
+        """Return the wake-up's row, provided that it still has that wake time."""
         row = self._load(wake.partition, wake.key)
         return row if row and row.wake_at == millis(wake.at) else None
 
-    def _keep_note(self, wake: Wake) -> bool:
-        """Tell a note whose row is being written from one that a crash left, and drop that."""
+    def _confirm_or_drop(self, wake: Wake) -> bool:
+        """Check under the lock whether a pointer is valid, and delete it if a crash left it.
+
+        Without the lock, a pointer whose row is still being written looks the same as a stale one.
+        """
         with self._writing():
-            if self._waking(wake):
+            if self._row_due_at(wake):
                 return True
-            self._unlink([self._note(wake.partition, wake.key, millis(wake.at))])
+            self._unlink([self._index_path(wake.partition, wake.key, millis(wake.at))])
             return False
 
     def _load(self, partition: str, key: str) -> _Stored | None:
@@ -165,24 +174,27 @@ class FileStore(ForkSafe):
     def _save(self, partition: str, key: str, row: _Stored, old: _Stored | None = None) -> None:
         path = self._rows(partition).path(key)
         if row.wake_at is not None:
-            note = json.dumps([partition, key]).encode()
-            self._replace(self._note(partition, key, row.wake_at), note)
+            pointer = json.dumps([partition, key]).encode()
+            self._replace(self._index_path(partition, key, row.wake_at), pointer)
         self._replace(path, _HEAD + json.dumps(row.wake_at).encode() + _MIDDLE + row.value + _TAIL)
         if old and old.wake_at is not None and old.wake_at != row.wake_at:
-            self._unlink([self._note(partition, key, old.wake_at)])
+            self._unlink([self._index_path(partition, key, old.wake_at)])
 
     def _replace(self, path: str, data: bytes) -> None:
-        with open(self._draft, "wb", opener=lambda to, flags: os.open(to, flags, 0o600)) as draft:
-            draft.write(data)
-            draft.flush()
-            os.fsync(draft.fileno())
+        """Write a file atomically and durably."""
+        with open(
+            self._temporary, "wb", opener=lambda to, flags: os.open(to, flags, 0o600)
+        ) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
         folder = Path(path).parent
         make_folder(folder)
-        self._draft.replace(path)
+        self._temporary.replace(path)
         sync_folder(folder)
 
     def _unlink(self, paths: list[str]) -> None:
-        """Remove the files, and the folders that this empties: their names hold ids."""
+        """Remove the files, and the folders that become empty, since their names hold ids."""
         folders = set()
         for path in map(Path, paths):
             with suppress(FileNotFoundError):
@@ -199,7 +211,7 @@ class FileStore(ForkSafe):
     def _reading(self) -> Iterator[None]:
         try:
             if not self._checked:
-                self._check()
+                self._check_layout()
             yield
         except OSError as error:
             raise Unavailable(f"Cannot use the folder {self._folder}: {error}") from error
@@ -216,9 +228,9 @@ class FileStore(ForkSafe):
             try:
                 yield
             finally:
-                self._draft.unlink(missing_ok=True)
+                self._temporary.unlink(missing_ok=True)
 
-    def _check(self) -> None:
+    def _check_layout(self) -> None:
         path = f"{self._base}threadkeep.json"
         if layout := _read(path):
             check_layout(json.loads(layout)["layout"], "file")

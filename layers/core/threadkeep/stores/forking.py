@@ -1,7 +1,7 @@
-"""Keeps a forked child from inheriting a connection or a held lock.
+"""Keeps a forked child from inheriting a store's connection or a held lock.
 
-Two processes on one socket garble it, and a child with SQLite's connection believes that it holds
-file locks which it lacks, so its writes can be lost.
+Two processes that share a socket garble its traffic. A child that inherits a SQLite connection
+believes that it holds file locks which it does not, so its writes can be lost.
 """
 
 import os
@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 
 class ForkSafe:
-    """Is closed, under its lock, before every fork. It must reopen itself when next used."""
+    """A store that is locked and closed before every fork. It must reconnect when next used."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()

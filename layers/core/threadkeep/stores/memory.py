@@ -1,4 +1,4 @@
-"""A store that lasts as long as its process."""
+"""An in-memory store, whose data is lost when the process exits."""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence

@@ -20,7 +20,7 @@ _DEFAULTS = {
     "tcp_user_timeout": 30_000,
     "fallback_application_name": "threadkeep",
 }
-# IF NOT EXISTS alone fails when two processes run it at once.
+# The advisory lock is needed because IF NOT EXISTS fails when two processes run it at once.
 _SCHEMA = """
     SELECT pg_advisory_xact_lock(hashtext('{layout}'));
     CREATE TABLE IF NOT EXISTS {rows} (
@@ -51,7 +51,7 @@ class PostgresStore(SqlStore):
         self._close_pool: Callable[[], object] = lambda: None
 
     def purge(self) -> None:
-        """Old row versions and the write-ahead log are the server's to vacuum and recycle."""
+        """Do nothing: the server vacuums old row versions and recycles its own log."""
 
     def close(self) -> None:
         with self._lock:
@@ -72,7 +72,7 @@ class PostgresStore(SqlStore):
                         self.close()
                 rows, changed = _execute(self._open(), sql, parameters)
                 if not changed and sql in (self._sql["insert"], self._sql["insert_first"]):
-                    raise  # The row in the way may be from our own first try.
+                    raise  # Our first attempt may have written the row, so the outcome is unknown.
                 return rows, changed
         except psycopg.Error as error:
             cause = error.diag.message_primary or error  # The detail can quote a row.

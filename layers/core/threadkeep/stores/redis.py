@@ -14,13 +14,17 @@ from threadkeep.stores.common import LAYOUT, check_layout, millis, paged, roots_
 
 
 class RedisStore:
-    """Turn `expires` off when the archive is elsewhere: the log must outlast what it names."""
+    """Implements both `Store` and `Archive`.
+
+    Turn `expires` off when the archive is elsewhere. If Redis dropped a log by itself, nothing
+    would be left to lead the worker to that log's blobs.
+    """
 
     def __init__(self, url: str, prefix: str = "", *, expires: bool = True) -> None:
-        if not re.fullmatch(r"[^/]*//[^/?]*(/\d*)?(\?.*)?", url):  # The driver would use 0.
+        if not re.fullmatch(r"[^/]*//[^/?]*(/\d*)?(\?.*)?", url):  # Else the driver uses 0.
             raise ConfigurationError("A Redis database is a number, as in redis://host/0")
         try:
-            # The driver's own cap fails the call that passes it.
+            # The driver raises, and does not wait, at its connection limit, so set that high.
             self._pool = redis.ConnectionPool.from_url(url, max_connections=10_000)
             self._pool.connection_kwargs["decode_responses"] = False
             self._pool.connection_class(**self._pool.connection_kwargs)
@@ -87,7 +91,7 @@ class RedisStore:
         self._call("settle", wake.partition, wake.key, millis(wake.at))
 
     def purge(self) -> None:
-        """Rewriting the append-only file affects the whole server, so it is left to its owner."""
+        """Do nothing: rewriting the append-only file affects the whole server."""
 
     def close(self) -> None:
         self._pool.disconnect()
@@ -111,15 +115,16 @@ class RedisStore:
     def _call(self, *arguments: str | bytes | int | None) -> Any:
         try:
             if not self._checked:
-                self._check()
+                self._check_server()
             sent = ["" if argument is None else argument for argument in arguments]
             return self._script(args=[self._namespace, *sent])
         except redis.RedisError as error:
             self._checked = False  # The server may come back with other settings, or empty.
             raise Unavailable(f"Redis failed: {error}") from error
 
-    def _check(self) -> None:
-        # INFO, because hosted servers withhold CONFIG. Some accounts may not ask even this.
+    def _check_server(self) -> None:
+        """Refuse a server that may evict keys, or whose data has a newer layout."""
+        # This uses INFO because hosted servers disable CONFIG. Some accounts may not run either.
         with suppress(redis.ResponseError):
             memory = self._client.info("memory")
             policy = memory.get("maxmemory_policy", "noeviction")

@@ -24,7 +24,7 @@ class S3Archive(ForkSafe):
 
     @cached_property
     def _client(self) -> "S3Client":
-        """Made on first use, since most requests never reach the archive."""
+        """Create the client on first use, since most requests never reach the archive."""
         client: S3Client = connect("s3")
         return client
 
@@ -35,7 +35,7 @@ class S3Archive(ForkSafe):
             with suppress(client.exceptions.NoSuchBucket):
                 client.list_objects_v2(Bucket=self._bucket, Prefix=self._root, MaxKeys=1)
                 return
-            # S3 refuses to be told the name of its default region.
+            # S3 rejects a location constraint that names its default region.
             region = client.meta.region_name
             place: dict[str, Any] = {}
             if region not in ("us-east-1", "aws-global"):

@@ -11,8 +11,8 @@ from threadkeep.stores.forking import ForkSafe
 
 _SCAN = "SELECT key, value FROM {rows} WHERE part = $1 AND key >= $2 AND key < $3 ORDER BY key"
 _STATEMENTS = {
-    # ON CONFLICT looks past the statement's snapshot, so alone it would take a key that was
-    # deleted together with `after` a moment ago.
+    # NOT EXISTS is needed because ON CONFLICT sees changes made after the statement's snapshot.
+    # Alone, it would let an insert take a key that was just deleted together with `after`.
     "insert": """
         INSERT INTO {rows} (part, key, value, wake_at) SELECT $1, $2, $3, $4
         WHERE NOT EXISTS (SELECT 1 FROM {rows} WHERE part = $1 AND key = $2)
@@ -44,9 +44,9 @@ class SqlStore(ForkSafe, ABC):
     """A store and its archive, in a table each."""
 
     _MARK: ClassVar[str]
-    """What comes before a parameter's number."""
+    """The character that precedes a parameter's number in this SQL dialect."""
     _AMONG: ClassVar[str]
-    """The test for being in the JSON array $2."""
+    """The SQL that tests whether a value is in the JSON array $2."""
 
     def __init__(self, prefix: str) -> None:
         super().__init__()

@@ -11,8 +11,9 @@ from threadkeep.core.errors import ConfigurationError, Unavailable
 from threadkeep.stores.common import LAYOUT, check_layout, make_folder
 from threadkeep.stores.sql import SqlStore
 
-_PATIENCE_SECONDS = 30
-# SQLite's own waiting backs off, which starves a writer, and skips some locks at first open.
+_BUSY_TIMEOUT_SECONDS = 30
+# A busy database is polled here. SQLite's own busy timeout backs off, which starves a writer, and
+# it does not cover some of the locks that are taken when a file is first opened.
 _POLL_SECONDS = 0.001
 _creation_lock = threading.Lock()
 _SETTINGS = """
@@ -56,7 +57,7 @@ class SQLiteStore(SqlStore):
         self._connection: sqlite3.Connection | None = None
 
     def purge(self) -> None:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _BUSY_TIMEOUT_SECONDS
         while True:
             [(blocked, _, _)], _ = self._run("PRAGMA wal_checkpoint(TRUNCATE)")
             if not blocked:
@@ -72,7 +73,7 @@ class SQLiteStore(SqlStore):
                 self._connection = None
 
     def _run(self, sql: str, *parameters: object) -> tuple[list[Any], int]:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _BUSY_TIMEOUT_SECONDS
         while True:
             try:
                 with self._lock:

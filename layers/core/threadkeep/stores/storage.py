@@ -1,4 +1,4 @@
-"""A store with its archive."""
+"""Pairs a store with its archive."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from threadkeep.stores.row_archive import RowArchive
 
 @dataclass(frozen=True, init=False)
 class Storage:
-    """Given no archive, it keeps blobs in the store's own rows."""
+    """A store and an archive. With no archive given, blobs are kept in the store's own rows."""
 
     store: Store
     archive: Archive

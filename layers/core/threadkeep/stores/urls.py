@@ -1,4 +1,7 @@
-"""From a URL to a storage. Messages never repeat a server's URL, which may hold a password."""
+"""Opens the storage that a URL names.
+
+Error messages never repeat a server's URL, because it may hold a password.
+"""
 
 import re
 from collections.abc import Iterator
@@ -25,13 +28,13 @@ _EXAMPLES = (
 class _Address(NamedTuple):
     scheme: str
     place: str
-    """What follows `://`, less our own options."""
+    """The text after `://`, without the `prefix` and `bucket` options."""
     prefix: str
     bucket: str
 
 
 def default_url() -> str:
-    """SQLite, in the user's data folder."""
+    """Return the URL of a SQLite file in the user's data folder."""
     from platformdirs import user_data_path
 
     path = user_data_path("threadkeep", appauthor=False) / "threadkeep.db"
@@ -94,7 +97,7 @@ def _parse(url: str) -> _Address:
             others.append(option)
         else:
             raise ConfigurationError(f"{scheme}:// takes prefix and bucket, but not {name!r}.")
-    # Lower case, since SQLite's table names and many file systems ignore case.
+    # A prefix is lower case, since SQLite's table names and many file systems ignore case.
     if scheme != "dynamodb" and not re.fullmatch(r"[a-z0-9_.:-]{0,40}", ours["prefix"]):
         raise ConfigurationError("A prefix is at most 40 characters of a-z 0-9 _ - . and :")
     if scheme == "dynamodb" and not (place.strip("/") and ours["bucket"]):
@@ -122,12 +125,12 @@ def _open(address: _Address) -> Storage:
             files = FileStore(_path(address), prefix)
             return Storage(files, files)
         case "postgresql" | "postgres":
-            with _needs("postgres"):
+            with _requires_extra("postgres"):
                 from threadkeep.stores.postgres import PostgresStore
             postgres = PostgresStore(f"{scheme}://{place}", prefix)
             return Storage(postgres, postgres)
         case "redis" | "rediss":
-            with _needs("redis"):
+            with _requires_extra("redis"):
                 from threadkeep.stores.redis import RedisStore
             redis = RedisStore(f"{scheme}://{place}", prefix, expires=not bucket)
             return Storage(redis, redis)
@@ -136,7 +139,7 @@ def _open(address: _Address) -> Storage:
 
 
 def _path(address: _Address) -> Path:
-    """The file of a sqlite:// address, or the folder of a file:// one."""
+    """Return the file of a sqlite:// address, or the folder of a file:// address."""
     place = address.place
     if address.scheme == "sqlite":
         if place == "/:memory:":
@@ -155,21 +158,22 @@ def _path(address: _Address) -> Path:
 
 
 def _table(address: _Address) -> "DynamoStore":
-    with _needs("aws"):
+    with _requires_extra("aws"):
         from threadkeep.stores.dynamodb import DynamoStore
 
         return DynamoStore(address.place.strip("/"), address.prefix)
 
 
 def _bucket(address: _Address) -> "S3Archive":
-    with _needs("aws"):
+    with _requires_extra("aws"):
         from threadkeep.stores.s3 import S3Archive
 
         return S3Archive(address.bucket, address.prefix)
 
 
 @contextmanager
-def _needs(extra: str) -> Iterator[None]:
+def _requires_extra(extra: str) -> Iterator[None]:
+    """Turn a missing driver into an error that says which extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -56,7 +56,7 @@ def remove_orphaned_blobs(snapshot: Snapshot) -> bool:
 
     A stalled worker, a fork or a large first append may have left them. A writer that is still
     running must not commit blobs that are gone. So recent blobs are spared, and a new tombstone
-    moves the generation past them, which lets the next call remove them.
+    advances the generation, which lets the next call remove them.
     """
     service, generation = snapshot.service, snapshot.head.generation
     if not service.segments.collect(snapshot.log, snapshot.head):
