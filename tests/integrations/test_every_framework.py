@@ -11,7 +11,7 @@ from tests.integrations.support import ask, both_ways, turn
 from tests.support.dump import RecordingStorage
 from tests.support.shared import judge
 from threadkeep import Memory, Storage, plain
-from threadkeep.integrations.link import memory_of
+from threadkeep.integrations.session import memory_of
 
 WAYS = pytest.mark.parametrize(
     ("name", "place"),
@@ -144,7 +144,7 @@ def test_a_turn_does_not_read_the_archive(name, bot, monkeypatch):
 def test_threadkeep_imports_no_framework_and_a_missing_one_names_its_extra():
     script = """
 import importlib, sys
-import threadkeep, threadkeep.integrations.mirror
+import threadkeep, threadkeep.integrations.message_sync
 threadkeep.Memory
 packages = "agents", "langchain", "langchain_core", "pydantic_ai", "strands", "peargent"
 assert not sys.modules.keys() & set(packages)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from threadkeep.integrations.link import memory_of
+from threadkeep.integrations.session import memory_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "integrations"
 

@@ -1,4 +1,4 @@
-"""A framework's own message, carried inside the `openai-chat` message that says the same.
+"""Stores a framework's own message inside an `openai-chat` message with the same content.
 
 Search, summaries, budgets and conversion read the outer message. The framework gets the inner one
 back, unless a context has shortened or repaired the outer one. Long text and media are stored once.
@@ -16,23 +16,25 @@ from threadkeep.formats import shapes
 
 _VERSION = 1
 _SHORTEST_SHARED = 48
-_ITEM_LENGTH = 48  # Encrypted reasoning goes in an item of its own, which costs as much as this.
+# Encrypted reasoning is sent as an item of its own, which costs as much as this many characters.
+_ITEM_LENGTH = 48
 _URL_SAFE = str.maketrans("+/", "-_")
 
 
 def pack(outer: Message, framework: str, inner: Any, hidden: int = 0) -> Message:
-    """`inner` is JSON. Each string that `outer` has too becomes a null and a note of its place.
+    """Return `outer` with an envelope that holds `inner`, the framework's message as JSON.
 
-    `hidden` is the length of its encrypted reasoning, which costs tokens too.
+    A long string that is in both is replaced by null in `inner`, and its path is recorded. `hidden`
+    is the length of the message's encrypted reasoning, which costs tokens too.
     """
     numbers = {text: number for number, text in enumerate(_long_strings(outer))}
     shared: list[list[Any]] = []
 
-    def hollow(node: Any, path: list[Any]) -> Any:
+    def without_shared(node: Any, path: list[Any]) -> Any:
         if isinstance(node, dict):
-            return {key: hollow(value, [*path, key]) for key, value in node.items()}
+            return {key: without_shared(value, [*path, key]) for key, value in node.items()}
         if isinstance(node, list):
-            return [hollow(value, [*path, index]) for index, value in enumerate(node)]
+            return [without_shared(value, [*path, index]) for index, value in enumerate(node)]
         if isinstance(node, str) and node in numbers:
             shared.append([numbers[node], *path])
             return None
@@ -41,11 +43,11 @@ def pack(outer: Message, framework: str, inner: Any, hidden: int = 0) -> Message
     envelope = {"v": _VERSION, "framework": framework, "outer": digest(outer)}
     if hidden:
         envelope["hidden"] = hidden + _ITEM_LENGTH
-    return {**outer, FIELD: {**envelope, "inner": hollow(inner, []), "shared": shared}}
+    return {**outer, FIELD: {**envelope, "inner": without_shared(inner, []), "shared": shared}}
 
 
 def unpack(message: Message, framework: str) -> Any:
-    """The framework's own message, or None if it has to be made from the outer one."""
+    """Return the framework's own message, or None if it must be rebuilt from the outer one."""
     envelope = envelope_of(message)
     if envelope.get("framework") != framework:
         return None
@@ -53,7 +55,8 @@ def unpack(message: Message, framework: str) -> Any:
         raise NewerData("this message was stored by a later release: upgrade threadkeep")
     if envelope["outer"] != digest(message):
         return None
-    strings, inner = list(_long_strings(_outer(message))), envelope["inner"]
+    strings = list(_long_strings(_outer(message)))
+    inner = envelope["inner"]
     for number, *path, last in envelope["shared"]:
         node = inner
         for step in path:
@@ -63,7 +66,7 @@ def unpack(message: Message, framework: str) -> Any:
 
 
 def digest(message: Message) -> str:
-    """The same for two messages that say the same, whatever they carry."""
+    """Return a hash of the message that ignores its envelope."""
     return names.fingerprint(jsonvalue.canonical(_outer(message)))
 
 
@@ -74,8 +77,8 @@ def tool_call(call_id: str | None, name: str, arguments: Any) -> Message:
 
 def reply(text: str, calls: list[Message], reasoning: str = "") -> Message:
     extras = {"tool_calls": calls, "reasoning_content": reasoning}
-    said = {"role": "assistant", "content": text or (None if calls else "")}
-    return said | {name: value for name, value in extras.items() if value}
+    message = {"role": "assistant", "content": text or (None if calls else "")}
+    return message | {name: value for name, value in extras.items() if value}
 
 
 def text_block(text: str) -> Message:
@@ -83,7 +86,7 @@ def text_block(text: str) -> Message:
 
 
 def media_block(mime: str, *, url: str = "", data: bytes | str = "") -> Message:
-    """An attachment, given as an address, as bytes or as base64."""
+    """Return a content block for an attachment that is given as a URL, bytes or base64."""
     encoded = base64.b64encode(data).decode() if isinstance(data, bytes) else data
     source = f"data:{mime};base64,{encoded}" if encoded else url
     if mime.startswith("image"):
@@ -96,7 +99,10 @@ def _outer(message: Message) -> Message:
 
 
 def _long_strings(node: Any) -> Iterator[str]:
-    """Stored envelopes refer to these by number, so a change of order is a new version."""
+    """Yield the strings that an envelope may share with its outer message.
+
+    Stored envelopes refer to them by index, so changing their order needs a new envelope version.
+    """
     if isinstance(node, dict):
         node = [node[key] for key in sorted(node)]
     if isinstance(node, list):
@@ -105,5 +111,6 @@ def _long_strings(node: Any) -> Iterator[str]:
     elif isinstance(node, str) and len(node) >= _SHORTEST_SHARED:
         yield node
         if node.startswith("data:"):
-            yield (data := node.partition(",")[2])
+            data = node.partition(",")[2]
+            yield data
             yield data.translate(_URL_SAFE)

@@ -13,8 +13,8 @@ from threadkeep.core.entry import Message
 from threadkeep.core.errors import ConfigurationError
 from threadkeep.formats import shapes
 from threadkeep.integrations import envelope, needs_extra
-from threadkeep.integrations.link import Link, MemoryLike, memory_of
-from threadkeep.integrations.mirror import Mirror
+from threadkeep.integrations.message_sync import MessageSync
+from threadkeep.integrations.session import AdapterSession, MemoryLike, memory_of
 
 with needs_extra("langchain"):
     from langchain.agents.middleware.types import (
@@ -35,19 +35,23 @@ _SIGNED = ("thinking", "redacted_thinking", "reasoning_content")
 _MEDIA = ("image", "audio", "video", "file")
 
 
-class _State(AgentState[Any]):
+class _MiddlewareState(AgentState[Any]):
     threadkeep_mark: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
-    """The conversation, the id of its last stored message, the reserve and the erasure token."""
+    """The conversation's id, its last stored message's id, the reserve and the erasure token.
+
+    Checkpointers store this, so its name and its keys must not change.
+    """
 
 
-class ThreadkeepMiddleware(AgentMiddleware[_State, Any, Any]):
-    """Put it first among the middleware, so that the others see the context that it supplies.
+class ThreadkeepMiddleware(AgentMiddleware[_MiddlewareState, Any, Any]):
+    """Stores an agent's messages and gives each model call a context that fits the budget.
 
-    `conversation_id` and `user_id` are for runs whose `configurable` has no `thread_id` or
+    Put it first among the middleware, so that the others see the context that it supplies.
+    `conversation_id` and `user_id` are used by runs whose `configurable` has no `thread_id` or
     `user_id`.
     """
 
-    state_schema = _State
+    state_schema = _MiddlewareState
 
     def __init__(
         self,
@@ -74,68 +78,78 @@ class ThreadkeepMiddleware(AgentMiddleware[_State, Any, Any]):
         request, update = await asyncio.to_thread(self._prepare, request)
         return ExtendedModelResponse(await handler(request), Command(update=update))
 
-    def after_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
-        mirror = self._mirror(state)
+    def after_agent(self, state: _MiddlewareState, runtime: Runtime[Any]) -> dict[str, Any]:
+        sync = self._resume_sync(state)
         reserved = state.get("threadkeep_mark", {}).get("reserved")
         if reserved is not None:
-            mirror.link.reserve(reserved)
-        mirror.save(_turns(state["messages"]), finished=True)
-        mirror.link.erasure_token = None
-        return mirror.update(reserved)
+            sync.session.reserve(reserved)
+        sync.save(_history_newest_first(state["messages"]), finished=True)
+        sync.session.erasure_token = None
+        return sync.state_update(reserved)
 
-    async def aafter_agent(self, state: _State, runtime: Runtime[Any]) -> dict[str, Any]:
+    async def aafter_agent(self, state: _MiddlewareState, runtime: Runtime[Any]) -> dict[str, Any]:
         return await asyncio.to_thread(self.after_agent, state, runtime)
 
     def _prepare(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], dict[str, Any]]:
-        """A reply is stored only at the next call, when reviews and redactions are done with it."""
-        mirror, opening = self._mirror(request.state), _opening(request.messages)
-        prompts = [request.system_message, *opening]
-        reserved = mirror.link.make_room("\n\n".join(prompt.text for prompt in prompts if prompt))
-        unsaved = mirror.save(_turns(request.messages), finished=False)
-        shown: list[Any] = [*opening, *mirror.items(mirror.link.context(unsaved))]
-        return request.override(messages=shown), mirror.update(reserved)
+        """Save new messages, and return the request with a context and the update for the state.
 
-    def _mirror(self, state: Any) -> "_Mirror":
+        A reply is stored only at the next call, after other middleware has reviewed or redacted it.
+        """
+        sync = self._resume_sync(request.state)
+        opening = _leading_system_messages(request.messages)
+        prompts = [request.system_message, *opening]
+        reserved = sync.session.reserve_for_prompt(
+            "\n\n".join(prompt.text for prompt in prompts if prompt)
+        )
+        unsaved = sync.save(_history_newest_first(request.messages), finished=False)
+        shown: list[Any] = [*opening, *sync.from_context(sync.session.context(unsaved))]
+        return request.override(messages=shown), sync.state_update(reserved)
+
+    def _resume_sync(self, state: Any) -> "_LangChainSync":
+        """Return a sync for this run's conversation, resumed from the graph's state."""
         run = get_config().get("configurable", {})
         conversation_id, user_id = run.get("thread_id"), run.get("user_id")
-        link = Link(
+        session = AdapterSession(
             self.memory,
             self._conversation_id if conversation_id is None else str(conversation_id),
             "openai-chat",
             user_id=self._user_id if user_id is None else str(user_id),
             policy=self._policy,
         )
-        if link.chat.id is None:
+        if session.chat.id is None:
             raise ConfigurationError(
                 'name the conversation: run with {"configurable": {"thread_id": …}}, or give '
                 "ThreadkeepMiddleware a conversation_id",
                 "conversation_id",
             )
-        mark = state.get("threadkeep_mark", {})
-        if mark.get("id") != link.chat.id:
-            return _Mirror(link, None)
-        if state["messages"] and state["messages"][-1].type != "human":  # The same run goes on.
-            link.erasure_token = mark.get("erasure_token")
-        return _Mirror(link, mark["message"])
+        saved = state.get("threadkeep_mark", {})
+        if saved.get("id") != session.chat.id:
+            return _LangChainSync(session, None)
+        if state["messages"] and state["messages"][-1].type != "human":  # The run continues.
+            session.erasure_token = saved.get("erasure_token")
+        return _LangChainSync(session, saved["message"])
 
 
-class _Mirror(Mirror[lc.BaseMessage]):
-    def update(self, reserved: int | None) -> dict[str, Any]:
-        mark = {"id": self.link.chat.id, "message": self.mark, "reserved": reserved}
-        return {"threadkeep_mark": mark | {"erasure_token": self.link.erasure_token}}
+class _LangChainSync(MessageSync[lc.BaseMessage]):
+    def state_update(self, reserved: int | None) -> dict[str, Any]:
+        """Return the state update from which the next step resumes."""
+        saved = {"id": self.session.chat.id, "message": self.last_saved_key, "reserved": reserved}
+        return {"threadkeep_mark": saved | {"erasure_token": self.session.erasure_token}}
 
     def key(self, item: lc.BaseMessage) -> str:
-        item.id = item.id or str(uuid4())  # as the graph does, when it takes the message in
+        item.id = item.id or str(uuid4())  # The graph assigns missing ids this way too.
         return item.id
 
-    def write(self, item: lc.BaseMessage) -> Message:
+    def to_openai(self, item: lc.BaseMessage) -> Message:
         if isinstance(item, lc.BaseMessageChunk):
             item = lc.message_chunk_to_message(item)
         fields = {name: value for name, value in item if value or name == "content"}
         inner = to_jsonable_python(fields, bytes_mode="base64", inf_nan_mode="null", fallback=str)
-        return envelope.pack(_outer(item), _FRAMEWORK, inner, _hidden(item))
+        return envelope.pack(
+            _openai_message(item), _FRAMEWORK, inner, _encrypted_reasoning_length(item)
+        )
 
-    def read(self, message: Message) -> lc.BaseMessage:
+    def from_openai(self, message: Message) -> lc.BaseMessage:
         if inner := envelope.unpack(message, _FRAMEWORK):
             return lc.messages_from_dict([{"type": inner["type"], "data": inner}])[0]
         content = message.get("content") or ""
@@ -155,22 +169,23 @@ class _Mirror(Mirror[lc.BaseMessage]):
         return item
 
 
-def _opening(messages: Sequence[lc.BaseMessage]) -> list[lc.BaseMessage]:
-    """System messages that open the input belong to the prompt."""
+def _leading_system_messages(messages: Sequence[lc.BaseMessage]) -> list[lc.BaseMessage]:
+    """Return the system messages that open the input. They belong to the prompt."""
     return list(takewhile(lambda message: isinstance(message, lc.SystemMessage), messages))
 
 
-def _turns(messages: Sequence[lc.BaseMessage]) -> Iterator[lc.BaseMessage]:
-    """All but the prompt and its repeats, newest first."""
-    prompts = [message.content for message in _opening(messages)]
+def _history_newest_first(messages: Sequence[lc.BaseMessage]) -> Iterator[lc.BaseMessage]:
+    """Yield the messages newest first, without the prompt and its repeats."""
+    prompts = [message.content for message in _leading_system_messages(messages)]
     return (m for m in reversed(messages) if m.type != "system" or m.content not in prompts)
 
 
-def _outer(message: lc.BaseMessage) -> Message:
+def _openai_message(message: lc.BaseMessage) -> Message:
+    """Return the `openai-chat` message with the same content."""
     if isinstance(message, lc.AIMessage):
         blocks: list[Any] = message.content_blocks
         calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-        # What a provider's own tools found goes back to the model, so it counts as its reasoning.
+        # The results of a provider's built-in tools go back to the model, so count as reasoning.
         thoughts = (
             shapes.loose(block, "reasoning")
             if block["type"] == "reasoning"
@@ -187,19 +202,19 @@ def _outer(message: lc.BaseMessage) -> Message:
         return {"role": "system", "content": str(message.text)}
     content: Any = message.content
     if not isinstance(content, str):
-        content = [*map(_outer_block, message.content_blocks)] or ""
+        content = [*map(_openai_block, message.content_blocks)] or ""
     if isinstance(message, lc.ToolMessage):
         return {"role": "tool", "tool_call_id": message.tool_call_id, "content": content}
     return {"role": "user", "content": content}
 
 
-def _hidden(message: lc.BaseMessage) -> int:
+def _encrypted_reasoning_length(message: lc.BaseMessage) -> int:
     blocks = message.content_blocks if isinstance(message, lc.AIMessage) else []
     thoughts = (block for block in blocks if block["type"] == "reasoning")
     return sum(len(shapes.loose(block, "extras", "encrypted_content")) for block in thoughts)
 
 
-def _outer_block(block: Any) -> Message:
+def _openai_block(block: Any) -> Message:
     if block["type"] in _MEDIA:
         mime = block.get("mime_type") or block["type"]
         return envelope.media_block(mime, url=block.get("url", ""), data=block.get("base64", ""))

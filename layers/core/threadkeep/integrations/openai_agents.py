@@ -8,7 +8,7 @@ from threadkeep.client.options import PolicyLike
 from threadkeep.core.entry import Message
 from threadkeep.formats.objects import as_messages
 from threadkeep.integrations import needs_extra
-from threadkeep.integrations.link import Link, MemoryLike, memory_of
+from threadkeep.integrations.session import AdapterSession, MemoryLike, memory_of
 
 with needs_extra("openai-agents"):
     from agents import RunConfig, SessionSettings, TResponseInputItem
@@ -17,9 +17,10 @@ with needs_extra("openai-agents"):
 
 
 class ThreadkeepSession:
-    """Use it as `Runner.run(agent, text, session=session, run_config=session.run_config())`.
+    """A session that stores an agent's items and returns contexts that fit the budget.
 
-    The SDK reads a session once a run. The run config bounds each model call within the run.
+    Use it as `Runner.run(agent, text, session=session, run_config=session.run_config())`. The SDK
+    reads a session only once in a run, so the run config is what bounds each model call.
     """
 
     session_settings: SessionSettings | None = None
@@ -33,79 +34,89 @@ class ThreadkeepSession:
         policy: PolicyLike | None = None,
     ) -> None:
         self.session_id, self.memory = session_id, memory_of(memory)
-        self._link = Link(
+        self._session = AdapterSession(
             self.memory, session_id, "openai-responses", user_id=user_id, policy=policy
         )
-        if self._link.asks_for_reserve:  # with no run config, the instructions are never known
-            self._link.make_room("")
-        self._known: list[object] | None = None
-        """Outlines of the context that the run began with, and of what it has added."""
+        if self._session.asks_for_reserve:  # Without a run config, nothing else applies it.
+            self._session.reserve_for_prompt("")
+        self._stored_content: list[object] | None = None
+        """The content of the run's first context, and of the items that it has saved since."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
-        """The context. With a limit, the newest items as stored: the SDK checks its writes so."""
+        """Return the context.
+
+        With a limit, return the newest items as they are stored, because the SDK uses that call to
+        check its writes.
+        """
         if limit is not None:
             return await asyncio.to_thread(self._newest, limit)
-        self._link.erasure_token = None  # A run begins here.
-        context = await asyncio.to_thread(self._link.context)
+        self._session.erasure_token = None  # A run begins here.
+        context = await asyncio.to_thread(self._session.context)
         items, open_calls = context.messages, {call.id for call in context.report.open_calls}
         # The SDK drops a call that has no result.
-        self._known = [_outline(item) for item in items if item.get("call_id") not in open_calls]
+        self._stored_content = [
+            _content_of(item) for item in items if item.get("call_id") not in open_calls
+        ]
         return cast("list[TResponseInputItem]", items)
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         messages = as_messages(items, "items")
-        await await_session_mutation(asyncio.to_thread(self._link.save, messages))
+        await await_session_mutation(asyncio.to_thread(self._session.save, messages))
         if messages and messages[-1].get("role") == "assistant":  # The run is over.
-            self._link.erasure_token = None
-        if self._known is not None:
-            self._known += map(_outline, messages)
+            self._session.erasure_token = None
+        if self._stored_content is not None:
+            self._stored_content += map(_content_of, messages)
 
     async def pop_item(self) -> TResponseInputItem | None:
-        self._known = None
+        self._stored_content = None
         return await await_session_mutation(asyncio.to_thread(self._pop))
 
     async def clear_session(self) -> None:
-        self._known = self._link.erasure_token = None
-        await await_session_mutation(asyncio.to_thread(self._link.chat.clear))
+        self._stored_content = self._session.erasure_token = None
+        await await_session_mutation(asyncio.to_thread(self._session.chat.clear))
 
     def run_config(self, config: RunConfig | None = None) -> RunConfig:
-        """A copy of `config` that keeps every model call in budget, before its own filter."""
+        """Return a copy of `config` that keeps every model call within the budget.
+
+        An input filter in `config` still runs, on the bounded input.
+        """
         config = config or RunConfig()
-        own = config.call_model_input_filter
+        user_filter = config.call_model_input_filter
 
         async def bounded(call: CallModelData[Any]) -> ModelInputData:
-            data = await asyncio.to_thread(self._bounded, call.model_data)
-            filtered = own(replace(call, model_data=data)) if own else data
+            data = await asyncio.to_thread(self._fit_to_budget, call.model_data)
+            filtered = user_filter(replace(call, model_data=data)) if user_filter else data
             return filtered if isinstance(filtered, ModelInputData) else await filtered
 
         return replace(config, call_model_input_filter=bounded)
 
-    def _bounded(self, data: ModelInputData) -> ModelInputData:
-        items, known = as_messages(data.input, "input"), self._known
-        self._link.make_room(data.instructions or "")
-        if known is not None and [*map(_outline, items[: len(known)])] == known:
-            shown = self._link.context(items[len(known) :]).messages
+    def _fit_to_budget(self, data: ModelInputData) -> ModelInputData:
+        """Return the input of one model call, cut to the budget."""
+        items, stored = as_messages(data.input, "input"), self._stored_content
+        self._session.reserve_for_prompt(data.instructions or "")
+        if stored is not None and [*map(_content_of, items[: len(stored)])] == stored:
+            shown = self._session.context(items[len(stored) :]).messages
         else:
-            # A handoff's filter or a callback chose these items: nothing else may come back.
-            shown = self._link.chat.turn(history=items).messages
+            # A handoff's filter or a callback chose these items, so only they may be sent.
+            shown = self._session.chat.turn(history=items).messages
         return ModelInputData(
             input=cast("list[TResponseInputItem]", shown), instructions=data.instructions
         )
 
     def _newest(self, limit: int) -> list[Any]:
-        chat = self._link.chat
+        chat = self._session.chat
         stored = list(chat.messages(order="desc", limit=max(limit, 0)))
         if all(record.format == chat.format for record in stored):
             return [record.message for record in reversed(stored)]
         return chat.context(strategy="trim_last", max_messages=limit).messages[-limit:]
 
     def _pop(self) -> TResponseInputItem | None:
-        for stored in self._link.chat.messages(order="desc", limit=1):
-            self._link.chat.erase_message(stored.seq)
+        for stored in self._session.chat.messages(order="desc", limit=1):
+            self._session.chat.erase_message(stored.seq)
             return cast("TResponseInputItem", stored.message)
         return None
 
 
-def _outline(item: Message) -> object:
-    """What an item says, without the ids and marks that the SDK changes on the way."""
+def _content_of(item: Message) -> object:
+    """Return an item's content, without the ids and other fields that the SDK may change."""
     return [item.get(name) for name in ("role", "content", "call_id", "arguments", "output")]

@@ -10,8 +10,8 @@ from threadkeep.core.entry import Message
 from threadkeep.core.errors import ConfigurationError, Conflict, NewerData, NotFound
 from threadkeep.formats.objects import for_boto3
 from threadkeep.integrations import needs_extra
-from threadkeep.integrations.link import Link, MemoryLike, memory_of
-from threadkeep.integrations.strands_ids import STATE, Locator, Owner
+from threadkeep.integrations.session import AdapterSession, MemoryLike, memory_of
+from threadkeep.integrations.strands_ids import STATE_KEY, ConversationLocator, SessionAgentId
 
 with needs_extra("strands"):
     from strands import Agent, hooks
@@ -26,9 +26,10 @@ _LOOK_BACK = 100
 
 
 class ThreadkeepSessionManager(SessionManager[Agent]):
-    """The conversation's id is `session_id`, or `session_id:agent_id` for an agent with an id.
+    """Stores the messages and state of a session's agents, each in its own conversation.
 
-    If another session's agent already has that id, a hash is added to it.
+    The conversation's id is `session_id`, or `session_id:agent_id` for an agent with an id. If
+    another session's agent already has that id, a hash is added to it.
     """
 
     def __init__(
@@ -41,10 +42,10 @@ class ThreadkeepSessionManager(SessionManager[Agent]):
     ) -> None:
         self.session_id, self.memory = session_id, memory_of(memory)
         self._user_id, self._policy = user_id, policy
-        self._agents: dict[str, _Kept] = {}
+        self._agents: dict[str, _AgentRecorder] = {}
 
     def register_hooks(self, registry: hooks.HookRegistry, **kwargs: Any) -> None:
-        """Unlike the base class, keep the store's calls off the event loop."""
+        """Register the hooks. Unlike the base class's, they call the store off the event loop."""
 
         async def added(event: hooks.MessageAddedEvent) -> None:
             await asyncio.to_thread(self.append_message, event.message, event.agent)
@@ -67,47 +68,53 @@ class ThreadkeepSessionManager(SessionManager[Agent]):
             raise SessionException("The `agent_id` of an agent must be unique in a session.")
         if agent.model.stateful:
             raise ConfigurationError("a stateful model keeps its own history: turn that off")
-        owner = Owner(self.session_id, agent.agent_id)
-        link = Link(
+        owner = SessionAgentId(self.session_id, agent.agent_id)
+        session = AdapterSession(
             self.memory,
             owner.usual_id,
             "bedrock-converse",
             user_id=self._user_id,
             policy=self._policy,
         )
-        self._agents[agent.agent_id] = kept = _Kept(agent, link, Locator(link, owner))
-        kept.restore()
-        agent.add_middleware(InvokeModelStage.Input, kept.supply_context)
+        self._agents[agent.agent_id] = recorder = _AgentRecorder(
+            agent, session, ConversationLocator(session, owner)
+        )
+        recorder.restore()
+        agent.add_middleware(InvokeModelStage.Input, recorder.supply_context)
 
     def append_message(self, message: Any, agent: Agent, **kwargs: Any) -> None:
-        """A user's message waits for the reply, so that what a guardrail blocks is never stored."""
-        kept = self._agents[agent.agent_id]
-        kept.take(message)
+        """Record a message, and save once the assistant has replied.
+
+        A user's message waits for the reply, so that one that a guardrail blocks is never stored.
+        """
+        recorder = self._agents[agent.agent_id]
+        recorder.record_message(message)
         if message["role"] == "assistant":
-            kept.save()
+            recorder.save()
 
     def sync_agent(self, agent: Agent, **kwargs: Any) -> None:
         self._agents[agent.agent_id].save()
 
     def redact_latest_message(self, redact_message: Any, agent: Agent, **kwargs: Any) -> None:
-        """Put this in the message's place. A stored original is erased, with all made from it."""
+        """Replace a message. If it was stored, erase it and everything derived from it."""
         self._agents[agent.agent_id].replace(redact_message)
 
 
-class _Kept:
-    """One agent and its conversation."""
+class _AgentRecorder:
+    """Saves and restores one agent's messages and state."""
 
-    def __init__(self, agent: Agent, link: Link, locator: Locator) -> None:
-        self._agent, self._link, self._locator = agent, link, locator
+    def __init__(self, agent: Agent, session: AdapterSession, locator: ConversationLocator) -> None:
+        self._agent, self._session, self._locator = agent, session, locator
         self._unsaved: list[Any] = []
         self._newest: Any = None
         self._saved_state: Message | None = None
 
     def restore(self) -> None:
+        """Load the agent's state and context, or adopt its messages if the conversation is new."""
         agent = self._agent
         self._locator.find()
         try:
-            state = self._link.chat.status().metadata.get(STATE)
+            state = self._session.chat.status().metadata.get(STATE_KEY)
         except NotFound:
             self._unsaved = list(agent.messages)
         else:
@@ -118,71 +125,74 @@ class _Kept:
                 agent.state = AgentState(stored.state)
                 stored.initialize_internal_state(agent)
                 self._saved_state = self._state()
-            agent.messages = _decoded(self._link.context().messages)
+            agent.messages = _decoded(self._session.context().messages)
         self._newest = agent.messages[-1] if agent.messages else None
         self.end_run()
 
     def end_run(self) -> None:
-        """Let the next run begin afresh, also if the conversation is erased before it."""
-        self._link.erasure_token = None
+        """Drop the erasure token, so that an erase between runs does not fail the next run."""
+        self._session.erasure_token = None
 
-    def take(self, message: Any) -> None:
-        """Note a new message, or a longer version of the newest one."""
+    def record_message(self, message: Any) -> None:
+        """Record a new message, or a longer version of the newest one."""
         if self._newest and _is_same(message, self._newest):
             self.replace(message)
         else:
-            self._catch_up()
+            self._record_unannounced()
             if any(message is waiting for waiting in self._unsaved):
                 return
             self._unsaved.append(message)
         self._newest = message
 
     def save(self) -> None:
-        state, chat = self._state(), self._link.chat
-        is_marked = self._locator.claim(state) if self._unsaved else self._locator.find()
+        """Store the unsaved messages, and the agent's state if it has changed."""
+        state, chat = self._state(), self._session.chat
+        is_claimed = self._locator.claim(state) if self._unsaved else self._locator.find()
         try:
-            self._link.save(self._unsaved)
+            self._session.save(self._unsaved)
         except Conflict as error:
             if error.param == "erasure_token":  # The next run must not store the erased turn.
                 self._unsaved = []
             raise
         self._unsaved = []
-        if state != self._saved_state or not is_marked:
-            with suppress(NotFound):  # before the first message, there is nothing to resume
-                chat.update(metadata=chat.status().metadata | {STATE: state})
+        if state != self._saved_state or not is_claimed:
+            with suppress(NotFound):  # Before the first message, there is nothing to resume.
+                chat.update(metadata=chat.status().metadata | {STATE_KEY: state})
                 self._saved_state = state
 
     def replace(self, message: Any) -> None:
-        if (index := _place_of(message, self._unsaved)) is not None:
+        """Replace the earlier version of a message, whether it is unsaved or stored."""
+        if (index := _index_of(message, self._unsaved)) is not None:
             self._unsaved[index] = message
             return
         self._locator.find()
-        chat = self._link.chat
+        chat = self._session.chat
         stored = list(chat.messages(order="desc", limit=_LOOK_BACK))[::-1]
-        if (index := _place_of(message, [record.message for record in stored])) is None:
+        if (index := _index_of(message, [record.message for record in stored])) is None:
             raise SessionException("No message to redact.")
-        # The log only grows, so what follows the message moves behind its new version.
+        # Messages can only be appended, so the later ones are moved behind the new version.
         original, *later = stored[index:]
         chat.erase_message(original.seq)
-        self._link.save([message, *(record.message for record in later)])
+        self._session.save([message, *(record.message for record in later)])
         for record in later:
             chat.erase_message(record.seq)
 
     async def supply_context(self, call: InvokeModelContext) -> InvokeModelContext:
-        self._catch_up()
-        # The call's own copies have what plugins injected for this call alone.
-        start = _place_of(self._unsaved[0], call.messages) if self._unsaved else None
+        """Replace a model call's messages with a context that fits the budget."""
+        self._record_unannounced()
+        # The call's copies of the unsaved messages are used, as plugins may have added to them.
+        start = _index_of(self._unsaved[0], call.messages) if self._unsaved else None
         unsaved: list[Any] = self._unsaved if start is None else call.messages[start:]
         prompt: Any = call.system_prompt or []
         prompt = [{"text": prompt}] if isinstance(prompt, str) else prompt
-        self._link.make_room("\n".join(block.get("text", "") for block in prompt))
+        self._session.reserve_for_prompt("\n".join(block.get("text", "") for block in prompt))
         await asyncio.to_thread(self._locator.find)
-        context = await asyncio.to_thread(self._link.context, unsaved)
+        context = await asyncio.to_thread(self._session.context, unsaved)
         call = call.replace(messages=_decoded(context.messages))
         return call.replace(system_prompt=prompt + context.system) if context.system else call
 
-    def _catch_up(self) -> None:
-        """Hooks and interventions add to the agent's list without an event."""
+    def _record_unannounced(self) -> None:
+        """Record the messages that hooks and interventions added to the agent without an event."""
         messages = self._agent.messages
         new = list(takewhile(lambda message: message is not self._newest, reversed(messages)))
         if new and len(new) < len(messages):
@@ -191,16 +201,19 @@ class _Kept:
 
     def _state(self) -> Message:
         stored = SessionAgent.from_agent(self._agent).to_dict()
-        kept = {name: stored[name] for name in ("agent_id", "state", "_internal_state")}
-        return {"v": _STATE_VERSION, "session_id": self._locator.owner.session_id, **kept}
+        fields = {name: stored[name] for name in ("agent_id", "state", "_internal_state")}
+        return {"v": _STATE_VERSION, "session_id": self._locator.owner.session_id, **fields}
 
 
 def _is_same(one: Any, other: Any) -> bool:
-    return one is other or one.get("tracking_id", 1) == other.get("tracking_id", 2)
+    if one is other:
+        return True
+    both_tracked = "tracking_id" in one and "tracking_id" in other
+    return both_tracked and one["tracking_id"] == other["tracking_id"]
 
 
-def _place_of(message: Any, messages: list[Any]) -> int | None:
-    """A message with no tracking id stands for the last one of its role."""
+def _index_of(message: Any, messages: list[Any]) -> int | None:
+    """Return the index of the message. One with no tracking id matches the last of its role."""
     for index in reversed(range(len(messages))):
         other = messages[index]
         by_role = "tracking_id" not in message and other.get("role") == message["role"]
@@ -210,5 +223,5 @@ def _place_of(message: Any, messages: list[Any]) -> int | None:
 
 
 def _decoded(messages: list[Message]) -> list[Any]:
-    """With bytes, and with the fields that Strands adds to Bedrock's."""
+    """Return the messages with bytes in place of base64, keeping the fields that Strands adds."""
     return [own | sent for own, sent in zip(messages, for_boto3(messages), strict=True)]

@@ -1,8 +1,8 @@
-"""Which conversation belongs to an agent of a Strands session.
+"""Chooses the conversation id for an agent of a Strands session.
 
-Session `a` with agent `b`, and session `a:b`, both come to the id `a:b`. The first to store a
-message keeps that id, and the state in the conversation's metadata says which it was. The other
-gets a spare id.
+Session `a` with agent `b`, and session `a:b` with the default agent, both map to the id `a:b`. The
+first to store a message keeps that id, and the state in the conversation's metadata records which
+it was. The other gets a spare id.
 """
 
 from contextlib import suppress
@@ -10,15 +10,17 @@ from typing import Any, Literal, NamedTuple
 
 from threadkeep.core import limits, names
 from threadkeep.core.errors import Conflict, Forbidden, NotFound
-from threadkeep.integrations.link import Link
+from threadkeep.integrations.session import AdapterSession
 
-STATE = "strands"
+STATE_KEY = "strands"
 """The metadata key of the agent's state."""
 
 _DEFAULT_AGENT = "default"
 
 
-class Owner(NamedTuple):
+class SessionAgentId(NamedTuple):
+    """The session and agent that a conversation belongs to."""
+
     session_id: str
     agent_id: str
 
@@ -28,25 +30,28 @@ class Owner(NamedTuple):
 
     @property
     def spare_id(self) -> str:
-        """It holds a colon, so a session that is given this very id is told apart as well."""
+        """The id to use if the usual one is taken.
+
+        It contains a colon, so a session that is given this very id is checked for a clash too.
+        """
         suffix = f":{names.digest(ascii(tuple(self)))}"
         return self.usual_id[: limits.ID_CHARACTERS - len(suffix)] + suffix
 
 
-class Locator:
-    """Points a link at the owner's conversation.
+class ConversationLocator:
+    """Points an AdapterSession at the owner's conversation.
 
-    It is asked before each read and write, since another agent may take an id that is still
-    unused or has been erased.
+    Call it before each read and write, because another agent may take an id that is still unused or
+    has been erased.
     """
 
-    def __init__(self, link: Link, owner: Owner) -> None:
-        self._link, self._chat, self.owner = link, link.chat, owner
+    def __init__(self, session: AdapterSession, owner: SessionAgentId) -> None:
+        self._session, self._chat, self.owner = session, session.chat, owner
 
     def find(self) -> bool:
-        """Return whether the conversation is known to be the owner's, with no need to mark it."""
+        """Select the owner's id, or else a free one. Return False if it has yet to be claimed."""
         usual, spare = self.owner.usual_id, self.owner.spare_id
-        if ":" not in usual:  # No other session and agent come to this id.
+        if ":" not in usual:  # No other session and agent map to this id.
             return True
         free = []
         for id in (spare, usual) if self._chat.id == spare else (usual, spare):
@@ -61,30 +66,32 @@ class Locator:
         return False
 
     def claim(self, state: dict[str, Any]) -> bool:
-        """As `find`, but first create a missing conversation with the state that marks it.
+        """Do as `find` does, but create a missing conversation with the owner's state.
 
-        Of two agents that do so at once, only one's state is stored, and the other then moves on.
+        If two agents race, only one's state is stored, and the other moves to its other id.
         """
         if self.find():
             return True
         with suppress(Conflict):  # It exists already, or the append will be refused too.
-            self._link.create({STATE: state})
+            self._session.create({STATE_KEY: state})
         return self.find()
 
     def _use_of(self, id: str) -> Literal["ours", "taken", "free"]:
-        """A conversation with no state, such as an imported one, is free to be continued."""
+        """Return who has the id. A conversation with no state, such as an imported one, is free."""
         try:
-            status = self._link.memory.conversation(id, user_id=self._chat.user_id).status()
+            status = self._session.memory.conversation(id, user_id=self._chat.user_id).status()
         except NotFound:
             return "free"
         except (Conflict, Forbidden):
             return "taken"
-        state = status.metadata.get(STATE)
+        state = status.metadata.get(STATE_KEY)
         if not (isinstance(state, dict) and "agent_id" in state):
             return "ours" if id == self.owner.spare_id else "free"
-        # Stored state may lack the session, which then follows from the id and the agent.
+        # Stored state may lack the session id. It is then derived from the id and the agent.
         agent_id = state["agent_id"]
-        holder = Owner(state.get("session_id", id.removesuffix(_suffix(agent_id))), agent_id)
+        holder = SessionAgentId(
+            state.get("session_id", id.removesuffix(_suffix(agent_id))), agent_id
+        )
         if holder == self.owner:
             return "ours"
         # A fork has the state of its source, whose owner has no claim on this id.

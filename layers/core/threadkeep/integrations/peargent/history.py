@@ -1,4 +1,4 @@
-"""The history object that an agent or a pool is given."""
+"""The history object that you give to a Peargent agent or pool."""
 
 import os
 from typing import Any
@@ -10,8 +10,8 @@ from threadkeep.client.memory import Memory
 from threadkeep.client.options import PolicyLike, merge_policies
 from threadkeep.core.compactor import ModelFailure, ModelOutput, SummaryRequest
 from threadkeep.core.errors import ConfigurationError, InvalidRequest, NotFound
-from threadkeep.integrations.link import MemoryLike, memory_of
 from threadkeep.integrations.peargent.store import ThreadStore
+from threadkeep.integrations.session import MemoryLike, memory_of
 from threadkeep.llm.client import ModelClient
 from threadkeep.llm.summariser import ModelSummariser
 
@@ -19,7 +19,7 @@ _DEFAULTS = {"max_messages": HistoryConfig.max_context_messages, "strategy": His
 
 
 class Summariser(ModelClient):
-    """A Peargent model as a compactor: `Memory(url, compactor=Summariser(model))`."""
+    """Uses a Peargent model as a compactor: `Memory(url, compactor=Summariser(model))`."""
 
     def __init__(self, model: Any = None) -> None:
         self.model = model
@@ -36,10 +36,11 @@ class Summariser(ModelClient):
 
 
 class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
-    """Give it as `history=`, or as the `store` of a HistoryConfig.
+    """A Peargent history that is stored in threadkeep.
 
-    Given a store's URL, it opens its own `memory`, whose summaries are written by the config's
-    `summarize_model` or else the agent's model. A Memory or a service keeps its own summariser.
+    Pass it as `history=`, or as the `store` of a HistoryConfig. Given a store's URL, it opens its
+    own `memory`, whose summaries are written by the config's `summarize_model` or else the agent's
+    model. A Memory or a service keeps its own summariser.
     """
 
     store: ThreadStore
@@ -62,12 +63,16 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
         self.current_thread_id: str | None = thread_id or self.memory.conversation_id
 
     def configure(self, config: HistoryConfig) -> None:
+        """Take the summary model and the context limits from a HistoryConfig."""
         self._summariser.model = self._summarize_model = config.summarize_model
         if config.auto_manage_context:
-            self._limit(config.max_context_messages, config.strategy)
+            self._set_limits(config.max_context_messages, config.strategy)
 
     def thread_for(self, agent: Any = None) -> str:
-        """The thread that a run goes to, which is a new one if none is in use."""
+        """Return the id of the current thread, creating one if there is none.
+
+        Given an agent, also choose the model that writes summaries.
+        """
         if agent:
             self._summariser.model = self._summarize_model or agent.summarize_model or agent.model
         return self.current_thread_id or self.create_thread({"agent": agent.name} if agent else {})
@@ -80,7 +85,7 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
         return self.current_thread_id
 
     def use_thread(self, thread_id: str) -> None:
-        """As Peargent's, without reading the whole thread."""
+        """Switch to a thread that exists. Unlike Peargent's own, this does not read it whole."""
         try:
             self.store.chat(thread_id).status()
         except NotFound:
@@ -96,7 +101,7 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
     ) -> None:
         """Set the policy for later runs. Unlike Peargent's own, this removes no message."""
         self._summariser.model = self._summarize_model or model
-        self._limit(max_messages, strategy)
+        self._set_limits(max_messages, strategy)
 
     def summarize_messages(
         self,
@@ -116,17 +121,20 @@ class ThreadkeepHistory(ConversationHistory):  # type: ignore[misc]
         return storage.Message("system", chat.status().summary or "", metadata={"type": "summary"})
 
     def _save_thread(self, thread_id: str, thread: storage.Thread) -> None:
-        """Peargent calls this after a trim or a delete, and saves only to its own stores."""
+        """Erase the messages that a trim or a delete took out of the thread.
+
+        Peargent calls this after either. Its own version saves only to its built-in stores.
+        """
         self.store.erase_dropped(thread)
 
-    def _limit(self, max_messages: int, strategy: str) -> None:
+    def _set_limits(self, max_messages: int, strategy: str) -> None:
         if strategy == "first_last":
             raise ConfigurationError(
                 "strategy first_last is not offered: use trim_last, and pin what must stay",
                 "strategy",
             )
         limits = {"max_messages": max_messages, "strategy": strategy}
-        # Peargent passes its own defaults like any other values, and those must not overwrite.
+        # Peargent passes its defaults as if they had been chosen. They must not overwrite a policy.
         chosen = {name: value for name, value in limits.items() if value != _DEFAULTS[name]}
         self.store.policy = merge_policies(self._policy, chosen)
         self.store.defaults = merge_policies(None, _DEFAULTS)

@@ -1,7 +1,8 @@
-"""Where Peargent has to ask the history, and has no hook for it.
+"""Patches the Peargent methods that must consult the history but offer no hook.
 
-An agent reads its whole thread once a run, or not at all when it streams, and works out what is
-new by counting. So a few of its methods are wrapped. With any other history they run as they were.
+A Peargent agent reads its whole thread once in a run, or not at all when it streams, and finds new
+messages by counting. So a few of its methods are wrapped. With any other history, the wrapped
+methods behave as before.
 """
 
 from collections.abc import Callable
@@ -17,89 +18,98 @@ from threadkeep.integrations.peargent import store
 from threadkeep.integrations.peargent.history import ThreadkeepHistory
 
 
-class _Run:
+class _AgentRun:
     """One run of an agent. The agent's `temporary_memory` holds this run's messages alone."""
 
     def __init__(self, agent: Agent) -> None:
         history: ThreadkeepHistory = agent.history
         self.memory = agent.temporary_memory
-        self._link = history.store.link(history.thread_for(agent), agent.name)
-        self._saved = 0
-        self._handed: list[Message] = []
-        self._relay: _Relay | None = vars(agent).get("_threadkeep_relay")
-        if self._relay and (said := self._relay.take(self.memory[0]["content"])):
-            self._saved = 1  # by the pool. Another agent's reply is shown again, as the request.
-            self._handed = store.write("user", said["content"]) if said["role"] != "user" else []
+        self._session = history.store.session(history.thread_for(agent), agent.name)
+        self._saved_count = 0
+        self._handed_over: list[Message] = []
+        self._recorder: _PoolRecorder | None = vars(agent).get("_threadkeep_recorder")
+        from_pool = self._recorder.take(self.memory[0]["content"]) if self._recorder else None
+        if from_pool:
+            # The pool has stored the request. If that was another agent's reply, it is shown to
+            # this agent once more, as a user message.
+            self._saved_count = 1
+            if from_pool["role"] != "user":
+                self._handed_over = store.to_openai("user", from_pool["content"])
 
-    def make_room(self, *frames: str) -> None:
-        """For the longest of the prompts without their messages, so that the budget holds still."""
-        self._link.make_room(max(frames, key=count_text))
+    def reserve_for_prompt(self, *empty_prompts: str) -> None:
+        """Reserve room for the longest of the empty prompts, so the budget is the same all run."""
+        self._session.reserve_for_prompt(max(empty_prompts, key=count_text))
 
     def context(self) -> list[dict[str, str]]:
+        """Save what is new, and return the context as roles and texts."""
         self.save()
-        unsaved, self._handed = self._handed or self._unsaved(), []
-        return store.spoken(self._link.context(unsaved).messages)
+        unsaved = self._handed_over or self._unsaved()
+        self._handed_over = []
+        return store.to_prompt_items(self._session.context(unsaved).messages)
 
     def save(self) -> None:
-        """A request is saved with its first answer."""
+        """Save the new messages. A request is saved only together with its first answer."""
         if len(self.memory) > 1:
-            self._link.save(self._unsaved())
-            self._saved = len(self.memory)
-            if self._relay:
-                self._relay.replied = self.memory[-1]["content"]
+            self._session.save(self._unsaved())
+            self._saved_count = len(self.memory)
+            if self._recorder:
+                self._recorder.saved_reply = self.memory[-1]["content"]
 
     def retry(self) -> None:
-        """A retry for structured output writes its prompt straight from `temporary_memory`."""
+        """Put the context in `temporary_memory`, which a structured-output retry reads directly."""
         self.memory[:] = self.context()
-        self._saved = len(self.memory)
+        self._saved_count = len(self.memory)
 
     def _unsaved(self) -> list[Message]:
-        items = self.memory[self._saved :]
-        return [message for item in items for message in store.write(item["role"], item["content"])]
+        items = self.memory[self._saved_count :]
+        return [
+            message for item in items for message in store.to_openai(item["role"], item["content"])
+        ]
 
 
-class _Relay:
-    """Takes a pool's messages, so that what the pool and its agents both see is stored once."""
+class _PoolRecorder:
+    """Receives a pool's messages, so that one seen by both pool and agent is stored once."""
 
     def __init__(self, pool: Pool) -> None:
         self._state, self._history = pool.state, pool.history
-        self._said: Message | None = None
-        self.replied: Any = None
+        self._last_message: Message | None = None
+        self.saved_reply: Any = None
 
     def take(self, request: str) -> Message | None:
-        """The pool's last message, if this is an agent's run on it."""
-        said, self._said = self._said, None
-        return said if said and said["content"] == request else None
+        """Return the pool's last message, at most once, if it is the request of an agent's run."""
+        last, self._last_message = self._last_message, None
+        return last if last and last["content"] == request else None
 
     def add_user_message(self, content: str) -> None:
         chat = self._history.store.chat(self._history.thread_for())
-        context = chat.append(store.write("user", content), context=True).context
-        assert context
+        context = chat.append(store.to_openai("user", content), context=True).context
         # A router reads this list, which would otherwise grow, and be empty after a restart.
         self._state.history[:] = [
-            {**item, "agent": None} for item in store.spoken(context.messages)
+            {**item, "agent": None} for item in store.to_prompt_items(context.messages)
         ]
-        self._said, self.replied = {"role": "user", "content": content}, None
+        self._last_message, self.saved_reply = {"role": "user", "content": content}, None
 
     def add_assistant_message(self, content: str, agent: str | None = None) -> None:
-        if content != self.replied:
+        if content != self.saved_reply:
             self._history.add_assistant_message(content, agent)
-        self._said, self.replied = {"role": "assistant", "content": content}, None
+        self._last_message, self.saved_reply = {"role": "assistant", "content": content}, None
 
 
-def _run_of(agent: Agent) -> _Run:
-    run: _Run | None = vars(agent).get("_threadkeep_run")
+def _run_of(agent: Agent) -> _AgentRun:
+    """Return the agent's current run. A new `temporary_memory` list means a new run."""
+    run: _AgentRun | None = vars(agent).get("_threadkeep_run")
     if run is None or run.memory is not agent.temporary_memory:
-        run = agent._threadkeep_run = _Run(agent)
+        run = agent._threadkeep_run = _AgentRun(agent)
     return run
 
 
 def _initial_prompt(build: Callable[..., str], agent: Agent, request: str) -> str:
+    """Build a run's first prompt from the context, having measured it without messages."""
     run = _run_of(agent)
     try:
         agent.temporary_memory = []
         follow_up = Agent._render_follow_up_prompt.__wrapped__(agent, "", bool(agent.tools))
-        run.make_room(build(agent, request), follow_up)
+        run.reserve_for_prompt(build(agent, request), follow_up)
         agent.temporary_memory = run.context()
         return build(agent, request)
     finally:
@@ -109,8 +119,8 @@ def _initial_prompt(build: Callable[..., str], agent: Agent, request: str) -> st
 def _follow_up_prompt(
     render: Callable[..., str], agent: Agent, conversation_history: str, has_tools: bool
 ) -> str:
-    said = _run_of(agent).context()
-    lines = (f"{item['role'].capitalize()}: {item['content']}" for item in said)
+    shown = _run_of(agent).context()
+    lines = (f"{item['role'].capitalize()}: {item['content']}" for item in shown)
     return render(agent, "\n".join(lines), has_tools)
 
 
@@ -121,6 +131,7 @@ def _add_to_memory(add: Callable[..., None], agent: Agent, role: str, content: A
 
 
 def _wrap_agent(name: str, ours: Callable[..., Any]) -> None:
+    """Replace an Agent method with `ours(original, agent, ...)` for agents with our history."""
     original = getattr(Agent, name)
 
     @wraps(original)
@@ -133,6 +144,7 @@ def _wrap_agent(name: str, ours: Callable[..., Any]) -> None:
 
 
 def install() -> None:
+    """Patch Peargent's Agent, HistoryConfig and Pool. Importing the adapter calls this."""
     _wrap_agent("_load_history_into_memory", lambda _, agent: None)
     _wrap_agent("_sync_to_history", lambda _, agent: _run_of(agent).save())
     _wrap_agent("_build_initial_prompt", _initial_prompt)
@@ -147,14 +159,14 @@ def install() -> None:
         return create_history(config)
 
     @wraps(make_pool)
-    def relayed(pool: Pool, *args: Any, **kwargs: Any) -> None:
+    def init_pool(pool: Pool, *args: Any, **kwargs: Any) -> None:
         make_pool(pool, *args, **kwargs)
         if isinstance(pool.history, ThreadkeepHistory):
-            relay = pool.state.history_manager = _Relay(pool)
-            # Copies, since the same agents may serve other users' pools.
+            recorder = pool.state.history_manager = _PoolRecorder(pool)
+            # The agents are copied, because they may also serve other users' pools.
             for name, agent in pool.agents_dict.items():
                 if agent.history in (None, pool.history):
                     member = pool.agents_dict[name] = copy(agent)
-                    member.history, member._threadkeep_relay = pool.history, relay
+                    member.history, member._threadkeep_recorder = pool.history, recorder
 
-    HistoryConfig.create_history, Pool.__init__ = configured, relayed
+    HistoryConfig.create_history, Pool.__init__ = configured, init_pool

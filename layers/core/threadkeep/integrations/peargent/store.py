@@ -1,4 +1,4 @@
-"""Peargent's threads as conversations, and its messages as `openai-chat`."""
+"""Stores Peargent's threads as conversations, and its messages in `openai-chat` format."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -15,19 +15,21 @@ from threadkeep.core.errors import NotFound
 from threadkeep.core.policy import Policy
 from threadkeep.formats import format_named, shapes
 from threadkeep.integrations import envelope
-from threadkeep.integrations.link import Link
+from threadkeep.integrations.session import AdapterSession
 from threadkeep.operations.history import StoredMessage
 
 _FRAMEWORK = "peargent"
 
 
 class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
+    """Peargent's storage interface, with one conversation for each thread."""
+
     def __init__(self, memory: Memory, user_id: str | None, policy: Policy | None) -> None:
         self.memory, self.user_id, self.policy = memory, user_id, policy
         self.defaults: Policy | None = None
 
-    def link(self, thread_id: str, agent: str | None = None) -> Link:
-        return Link(
+    def session(self, thread_id: str, agent: str | None = None) -> AdapterSession:
+        return AdapterSession(
             self.memory,
             thread_id,
             "openai-chat",
@@ -38,11 +40,11 @@ class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
         )
 
     def chat(self, thread_id: str, agent: str | None = None) -> Conversation:
-        return self.link(thread_id, agent).chat
+        return self.session(thread_id, agent).chat
 
     def create_thread(self, metadata: dict[str, Any] | None = None) -> str:
         thread_id = f"conv_{token_hex(12)}"
-        self.link(thread_id).create(_as_json(metadata or {}))
+        self.session(thread_id).create(_as_json(metadata or {}))
         return thread_id
 
     def get_thread(self, thread_id: str) -> storage.Thread | None:
@@ -52,7 +54,7 @@ class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
             return None
         created_at = datetime.fromtimestamp(status.created_at)
         thread = storage.Thread(
-            thread_id, status.metadata, created_at, _local(status.last_append_at)
+            thread_id, status.metadata, created_at, _local_time(status.last_append_at)
         )
         thread.messages = self.get_messages(thread_id)
         thread.read_ids = {message.id for message in thread.messages}
@@ -67,7 +69,7 @@ class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
         tool_call: dict[str, Any] | None = None,
         metadata: dict[str, Any] | None = None,
     ) -> storage.Message:
-        messages = write(role, tool_call if role == "tool" else content, metadata)
+        messages = to_openai(role, tool_call if role == "tool" else content, metadata)
         seq = self.chat(thread_id, agent).append(messages).last_seq
         return storage.Message(role, content, agent, tool_call, metadata, str(seq))
 
@@ -90,7 +92,7 @@ class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
                     chat.erase_message(seq)
 
     def _read(self, thread_id: str) -> Iterator[tuple[storage.Message, list[int]]]:
-        """Each message with its seqs. A tool's message has two: the call's and the result's."""
+        """Yield each message with its seqs. A tool message has two: the call's and the result's."""
         calls: dict[str | None, tuple[int, Message]] = {}
         for stored in self.chat(thread_id).messages():
             entry = Entry(stored.seq, stored.message, format_named(stored.format))
@@ -98,14 +100,22 @@ class ThreadStore(storage.HistoryStore):  # type: ignore[misc]
                 arguments = shapes.as_object(call.text, "input")
                 calls[call.id] = stored.seq, {"name": call.name, "args": arguments}
             for result in entry.results:
-                seq, made = calls.pop(result.id, (stored.seq, {"name": result.name, "args": {}}))
-                yield _own(stored, "tool", made | {"output": result.text}), [*{seq, stored.seq}]
-            if text := _words(entry):
-                yield _own(stored, entry.role, text), [stored.seq]
+                seq, tool_call = calls.pop(
+                    result.id, (stored.seq, {"name": result.name, "args": {}})
+                )
+                yield (
+                    _peargent_message(stored, "tool", tool_call | {"output": result.text}),
+                    [*{seq, stored.seq}],
+                )
+            if text := _text_of(entry):
+                yield _peargent_message(stored, entry.role, text), [stored.seq]
 
 
-def write(role: str, content: Any, metadata: dict[str, Any] | None = None) -> list[Message]:
-    """A tool's content is its name, args and output, which are stored as a call and a result."""
+def to_openai(role: str, content: Any, metadata: dict[str, Any] | None = None) -> list[Message]:
+    """Convert a Peargent message to `openai-chat`.
+
+    A tool message's content holds its name, args and output. It becomes a call and a result.
+    """
     messages: list[Message] = [{"role": role, "content": _as_text(content)}]
     if role == "tool":
         call_id, name = f"call_{token_hex(8)}", str(content.get("name", "tool"))
@@ -118,19 +128,21 @@ def write(role: str, content: Any, metadata: dict[str, Any] | None = None) -> li
     return messages
 
 
-def spoken(messages: Iterable[Message]) -> list[dict[str, str]]:
-    """A context as the roles and texts that Peargent writes its prompt from."""
-    said = []
+def to_prompt_items(messages: Iterable[Message]) -> list[dict[str, str]]:
+    """Convert a context to the roles and texts from which Peargent writes its prompt."""
+    items = []
     calls: dict[str | None, str] = {}
     for message in messages:
         entry = Entry(0, message, format_named("openai-chat"))
         calls |= {call.id: call.display for call in entry.calls}
         texts = [f"{calls[result.id]} returned: {result.text}" for result in entry.results]
-        said += [{"role": entry.role, "content": text} for text in (*texts, _words(entry)) if text]
-    return said
+        items += [
+            {"role": entry.role, "content": text} for text in (*texts, _text_of(entry)) if text
+        ]
+    return items
 
 
-def _own(stored: StoredMessage, role: str, content: Any) -> storage.Message:
+def _peargent_message(stored: StoredMessage, role: str, content: Any) -> storage.Message:
     inner = envelope.unpack(stored.message, _FRAMEWORK) or {"content": content}
     call = inner["content"] if role == "tool" else None
     return storage.Message(
@@ -140,11 +152,11 @@ def _own(stored: StoredMessage, role: str, content: Any) -> storage.Message:
         call,
         inner.get("metadata"),
         str(stored.seq),
-        _local(stored.created_at),
+        _local_time(stored.created_at),
     )
 
 
-def _words(entry: Entry) -> str:
+def _text_of(entry: Entry) -> str:
     parts = entry.reading.parts
     return "\n".join(part.text for part in parts if part.kind in ("text", "attachment"))
 
@@ -157,6 +169,6 @@ def _as_text(value: Any) -> str:
     return shapes.as_text(_as_json(value))
 
 
-def _local(time: datetime) -> datetime:
-    """Peargent's own times are local and have no zone."""
+def _local_time(time: datetime) -> datetime:
+    """Convert to local time with no zone, which is what Peargent uses."""
     return time.astimezone().replace(tzinfo=None)

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from threadkeep.client.options import PolicyLike
 from threadkeep.integrations import needs_extra
-from threadkeep.integrations.link import Link, MemoryLike, memory_of
+from threadkeep.integrations.session import AdapterSession, MemoryLike, memory_of
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import AgentRunResult, RunContext
@@ -17,14 +17,17 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.messages import ModelMessage, ModelRequest, SystemPromptPart
     from pydantic_ai.models import Model, ModelRequestContext
 
-    from threadkeep.integrations.pydantic_ai.messages import PydanticMirror, split
+    from threadkeep.integrations.pydantic_ai.messages import PydanticSync, split
 
 
 class ThreadkeepCapability(AbstractCapability[Any]):
-    """`conversation_id` and `user_id` are for runs that are given none."""
+    """Stores an agent's messages and gives each model request a context that fits the budget.
 
-    _mirror: PydanticMirror
-    """Only the copy that serves one run has it."""
+    `conversation_id` and `user_id` are used by runs that are given none.
+    """
+
+    _sync: PydanticSync
+    """Set only on the copy that `for_run` makes."""
 
     def __init__(
         self,
@@ -38,7 +41,7 @@ class ThreadkeepCapability(AbstractCapability[Any]):
         self._conversation_id, self._user_id, self._policy = conversation_id, user_id, policy
 
     def get_ordering(self) -> CapabilityOrdering:
-        """First, so that the others' changes to a request are made to the context."""
+        """Run first, so that other capabilities make their changes to the supplied context."""
         return CapabilityOrdering(position="outermost")
 
     def get_default_conversation_id(self, run_id: str) -> str | None:
@@ -46,16 +49,22 @@ class ThreadkeepCapability(AbstractCapability[Any]):
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         user_id = self._user_id if ctx.user_id is None else ctx.user_id
-        link = Link(
+        session = AdapterSession(
             self.memory, ctx.conversation_id, "openai-chat", user_id=user_id, policy=self._policy
         )
         capability = copy(self)
-        capability._mirror = PydanticMirror(link, None)
+        capability._sync = PydanticSync(session, None)
         return capability
 
     async def before_run(self, ctx: RunContext[Any]) -> None:
-        """Stand in for `message_history`, where the agent finds its open calls and loaded tools."""
-        if ctx.messages or not (past := await asyncio.to_thread(self._past, ctx)):
+        """Load the history if the run was given no `message_history`.
+
+        The agent looks there for its open tool calls and loaded tools.
+        """
+        if ctx.messages:
+            return
+        history = await asyncio.to_thread(self._load_history, ctx)
+        if not history:
             return
         assert ctx.agent
         model = ctx.model if isinstance(ctx.model, Model) else None
@@ -63,55 +72,62 @@ class ThreadkeepCapability(AbstractCapability[Any]):
         prompt = await ctx.agent.system_prompt_parts(
             deps=ctx.deps, model=model, prompt=ctx.prompt, usage=ctx.usage
         )
-        ctx.messages[:] = _joined(prompt, past)
+        ctx.messages[:] = _join_requests(prompt, history)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         instructions = request_context.model_request_parameters.instruction_parts or []
-        prompt = _prompt(ctx.messages)
-        self._mirror.link.make_room("\n\n".join(p.content for p in [*prompt, *instructions]))
+        prompt = _system_prompt_parts(ctx.messages)
+        self._sync.session.reserve_for_prompt(
+            "\n\n".join(p.content for p in [*prompt, *instructions])
+        )
         shown = await asyncio.to_thread(self._context, ctx.messages)
-        request_context.messages = _joined(prompt, shown)
+        request_context.messages = _join_requests(prompt, shown)
         return request_context
 
     async def after_run(
         self, ctx: RunContext[Any], *, result: AgentRunResult[Any]
     ) -> AgentRunResult[Any]:
-        await asyncio.to_thread(self._mirror.save, _turns(result.all_messages()), finished=True)
+        await asyncio.to_thread(
+            self._sync.save, _history_newest_first(result.all_messages()), finished=True
+        )
         return result
 
-    def _past(self, ctx: RunContext[Any]) -> list[ModelMessage]:
-        mirror = self._mirror
-        # A request after them closes the calls that were left open, as the agent demands.
+    def _load_history(self, ctx: RunContext[Any]) -> list[ModelMessage]:
+        sync = self._sync
+        # The agent refuses a new prompt after open tool calls. A placeholder request makes the
+        # context close them, and is then removed.
         request = [] if ctx.prompt is None else [{"role": "user", "content": "."}]
-        context = mirror.link.context(request)
-        said = context.messages[: len(context.messages) - len(request)]
-        context.messages = [message for message in said if message["role"] != "system"]
-        past = mirror.items(context)
-        mirror.mark = mirror.key(past[-1]) if past else None
-        return past
+        context = sync.session.context(request)
+        stored = context.messages[: len(context.messages) - len(request)]
+        context.messages = [message for message in stored if message["role"] != "system"]
+        history = sync.from_context(context)
+        sync.last_saved_key = sync.key(history[-1]) if history else None
+        return history
 
     def _context(self, messages: Sequence[ModelMessage]) -> list[ModelMessage]:
-        unsaved = self._mirror.save(_turns(messages), finished=False)
-        return self._mirror.items(self._mirror.link.context(unsaved))
+        unsaved = self._sync.save(_history_newest_first(messages), finished=False)
+        return self._sync.from_context(self._sync.session.context(unsaved))
 
 
-def _prompt(messages: Sequence[ModelMessage]) -> list[Any]:
+def _system_prompt_parts(messages: Sequence[ModelMessage]) -> list[Any]:
+    """Return the system prompt parts that open the first message."""
     parts = messages[0].parts if messages else ()
     return list(takewhile(lambda part: isinstance(part, SystemPromptPart), parts))
 
 
-def _turns(messages: Sequence[ModelMessage]) -> Iterator[ModelMessage]:
-    """All but the prompt, newest first, and split as it is stored."""
+def _history_newest_first(messages: Sequence[ModelMessage]) -> Iterator[ModelMessage]:
+    """Yield the messages newest first, without the prompt, and split as they are stored."""
     for index in reversed(range(len(messages))):
         message = messages[index]
         if index == 0 and isinstance(message, ModelRequest):
-            message = replace(message, parts=message.parts[len(_prompt(messages)) :])
+            message = replace(message, parts=message.parts[len(_system_prompt_parts(messages)) :])
         yield from reversed(split(message))
 
 
-def _joined(prompt: Sequence[Any], messages: Iterable[ModelMessage]) -> list[ModelMessage]:
+def _join_requests(prompt: Sequence[Any], messages: Iterable[ModelMessage]) -> list[ModelMessage]:
+    """Put the prompt first, and merge consecutive requests into one."""
     joined: list[ModelMessage] = [ModelRequest(prompt)] if prompt else []
     for message in messages:
         if joined and isinstance(message, ModelRequest) and isinstance(joined[-1], ModelRequest):

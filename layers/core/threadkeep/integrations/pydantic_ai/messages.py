@@ -1,4 +1,4 @@
-"""Pydantic AI's messages, to and from `openai-chat`."""
+"""Converts Pydantic AI's messages to and from `openai-chat`."""
 
 import base64
 from dataclasses import replace
@@ -11,13 +11,13 @@ from threadkeep.core.entry import Entry, Message
 from threadkeep.core.parts import Part
 from threadkeep.formats import format_named, shapes
 from threadkeep.integrations import envelope
-from threadkeep.integrations.link import Link
-from threadkeep.integrations.mirror import Mirror
+from threadkeep.integrations.message_sync import MessageSync
+from threadkeep.integrations.session import AdapterSession
 
 _FRAMEWORK = "pydantic-ai"
-_SIGNERS = ("anthropic", "bedrock")
-# The agent's notes to itself. Each is stored with the part beside it.
-_NOTES = (
+_SIGNING_PROVIDERS = ("anthropic", "bedrock")
+# These parts are the agent's own bookkeeping. Each is stored with the content part beside it.
+_BOOKKEEPING_PARTS = (
     ai.CapabilityLoadDeltaPart,
     ai.InstructionBaselinePart,
     ai.InstructionDeltaPart,
@@ -27,36 +27,44 @@ _NOTES = (
 
 
 def split(message: ai.ModelMessage) -> list[ai.ModelMessage]:
-    """A request for each result or prompt, without the instructions, which are not stored."""
+    """Split a request into one for each tool result or prompt. Instructions are not stored."""
     if isinstance(message, ai.ModelResponse):
         return [message]
     groups: list[list[Any]] = [[]]
     for part in message.parts:
-        if not isinstance(part, _NOTES) and _spoken(groups[-1]):
+        if not isinstance(part, _BOOKKEEPING_PARTS) and _content_part(groups[-1]):
             groups.append([])
         groups[-1].append(part)
-    return [replace(message, parts=parts, instructions=None) for parts in groups if _spoken(parts)]
+    return [
+        replace(message, parts=parts, instructions=None) for parts in groups if _content_part(parts)
+    ]
 
 
-class PydanticMirror(Mirror[ai.ModelMessage]):
-    def __init__(self, link: Link, mark: str | None) -> None:
-        super().__init__(link, mark)
+class PydanticSync(MessageSync[ai.ModelMessage]):
+    def __init__(self, session: AdapterSession, last_saved_key: str | None) -> None:
+        super().__init__(session, last_saved_key)
         self._tool_names: dict[str | None, str] = {}
 
     def key(self, item: ai.ModelMessage) -> str:
-        # The agent merges and restamps requests, but leaves their parts as they are.
-        part = item if isinstance(item, ai.ModelResponse) else _spoken(item.parts)
+        # The agent merges requests and changes their timestamps, but leaves their parts alone.
+        part = item if isinstance(item, ai.ModelResponse) else _content_part(item.parts)
         if not hasattr(part, "timestamp"):
             return f"{item.timestamp} {part}"
         return f"{type(part).__name__} {part.timestamp} {getattr(part, 'tool_call_id', '')}"
 
-    def write(self, item: ai.ModelMessage) -> Message:
+    def to_openai(self, item: ai.ModelMessage) -> Message:
         [inner] = ai.ModelMessagesTypeAdapter.dump_python([item], mode="json")
-        outer = _reply(item) if isinstance(item, ai.ModelResponse) else _said(_spoken(item.parts))
+        outer = (
+            _response_to_openai(item)
+            if isinstance(item, ai.ModelResponse)
+            else _request_to_openai(_content_part(item.parts))
+        )
         inner = {name: value for name, value in inner.items() if value is not None}
-        return envelope.pack(outer, _FRAMEWORK, inner, sum(map(_hidden, item.parts)))
+        return envelope.pack(
+            outer, _FRAMEWORK, inner, sum(map(_encrypted_reasoning_length, item.parts))
+        )
 
-    def read(self, message: Message) -> ai.ModelMessage:
+    def from_openai(self, message: Message) -> ai.ModelMessage:
         entry = Entry(0, message, format_named("openai-chat"))
         if message["role"] == "assistant":
             self._tool_names |= {call.id: call.name for call in entry.calls}
@@ -79,21 +87,22 @@ class PydanticMirror(Mirror[ai.ModelMessage]):
         return ai.ModelRequest([ai.UserPromptPart(entry.text if is_text else content)])
 
     def without_signed_thinking(self, item: ai.ModelMessage) -> ai.ModelMessage:
-        if isinstance(item, ai.ModelResponse) and item.provider_name in _SIGNERS:
+        if isinstance(item, ai.ModelResponse) and item.provider_name in _SIGNING_PROVIDERS:
             item.parts = [part for part in item.parts if not isinstance(part, ai.ThinkingPart)]
         return item
 
 
-def _spoken(parts: Any) -> Any:
-    return next((part for part in parts if not isinstance(part, _NOTES)), None)
+def _content_part(parts: Any) -> Any:
+    """Return the first part that is not bookkeeping, or None."""
+    return next((part for part in parts if not isinstance(part, _BOOKKEEPING_PARTS)), None)
 
 
-def _reply(response: ai.ModelResponse) -> Message:
+def _response_to_openai(response: ai.ModelResponse) -> Message:
     calls = [
         envelope.tool_call(call.tool_call_id, call.tool_name, call.args)
         for call in response.tool_calls
     ]
-    # What a provider's own tools found goes back to the model, so it counts as its reasoning.
+    # The results of a provider's built-in tools go back to the model, so count as reasoning.
     thoughts = (
         part.content if isinstance(part, ai.ThinkingPart) else _readable(part)
         for part in response.parts
@@ -102,14 +111,19 @@ def _reply(response: ai.ModelResponse) -> Message:
     return envelope.reply(response.text or "", calls, "\n".join(filter(None, thoughts)))
 
 
-def _hidden(part: object) -> int:
-    """Beside thinking that Anthropic shows, a signature is only a signature."""
-    if not isinstance(part, ai.ThinkingPart) or (part.content and part.provider_name in _SIGNERS):
+def _encrypted_reasoning_length(part: object) -> int:
+    """Return the length of a part's encrypted reasoning.
+
+    Where Anthropic shows the thinking itself, the signature holds none.
+    """
+    if not isinstance(part, ai.ThinkingPart) or (
+        part.content and part.provider_name in _SIGNING_PROVIDERS
+    ):
         return 0
     return len(part.signature or "")
 
 
-def _said(part: Any) -> Message:
+def _request_to_openai(part: Any) -> Message:
     match part:
         case ai.ToolReturnPart():
             text, files = part.model_response_str(), part.files

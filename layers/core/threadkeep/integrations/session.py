@@ -1,7 +1,8 @@
-"""What every adapter does with its conversation: save messages, and get a context."""
+"""What every adapter does with its conversation: it saves messages and gets contexts."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from copy import copy
 from typing import Any
 
@@ -10,8 +11,9 @@ from threadkeep.client.aio import AsyncMemory
 from threadkeep.client.backend import given
 from threadkeep.client.memory import Memory
 from threadkeep.client.options import PolicyLike, merge_policies
+from threadkeep.client.paging import split_into_batches
 from threadkeep.concurrency import Lock
-from threadkeep.core import jsonvalue, limits
+from threadkeep.core import limits
 from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import Conflict
@@ -22,36 +24,39 @@ from threadkeep.operations.transfer import restore_conversation
 MemoryLike = Memory | AsyncMemory | str | None
 """A memory, or the URL of a store or service. None is THREADKEEP_STORE or the default store."""
 
-# So that a prompt with a date in it does not change the stored policy on every turn.
+# A prompt's tokens are rounded up to a multiple of this, so that a prompt with a date in it does
+# not change the stored policy on every turn.
 _PROMPT_STEP = 64
 _BATCH_BYTES = limits.REQUEST_BYTES // 2
 
-# Adapters are often made for one request, and the worker has to outlive them.
-_shared: dict[tuple[str | None, str | None], Memory] = {}
-_opening = Lock()
+# An adapter is often made for one request, but the worker must outlive it. So each Memory opened
+# here is kept, by URL and API key, and is never evicted.
+_shared_memories: dict[tuple[str | None, str | None], Memory] = {}
+_shared_memories_lock = Lock()
 
 
 def memory_of(source: MemoryLike) -> Memory:
+    """Return the Memory for an adapter. Adapters that give the same URL share one."""
     if isinstance(source, AsyncMemory):
         return source.sync
     if isinstance(source, Memory):
         return source
     url = os.environ.get("THREADKEEP_STORE") if source is None else source
     key = url, os.environ.get("THREADKEEP_API_KEY")
-    with _opening:
-        if key not in _shared or _shared[key].closed:
-            _shared[key] = Memory(url)
-        return _shared[key]
+    with _shared_memories_lock:
+        if key not in _shared_memories or _shared_memories[key].closed:
+            _shared_memories[key] = Memory(url)
+        return _shared_memories[key]
 
 
-class Link:
-    """A conversation whose system prompt stays with the framework.
+class AdapterSession:
+    """An adapter's access to one conversation, whose system prompt stays with the framework.
 
-    The prompt is never stored. Its size is reserved in the policy, so that it counts toward the
-    budget and compaction starts in time. The reserve is sent as a default, so that it leaves a
-    conversation's own alone, unless the adapter's `policy` sets one.
+    The prompt is never stored. Its size is reserved in the policy instead, so that it counts toward
+    the budget and compaction starts in time. Unless the adapter's `policy` sets a reserve, the
+    reserve is sent as a default, which does not overwrite one that the conversation has set.
 
-    `defaults` are the adapter's own, which give way to those of the Memory.
+    `defaults` is the adapter's default policy. The Memory's policy takes priority over it.
     """
 
     def __init__(
@@ -65,14 +70,17 @@ class Link:
         agent: str | None = None,
         defaults: Policy | None = None,
     ) -> None:
-        # A copy shares the store and has defaults of its own. The original keeps the store open.
-        self._original, self.memory = memory, copy(memory)
-        own, defaults = merge_policies(None, policy), merge_policies(defaults, memory.policy)
-        self._asked = merge_policies(defaults, own) or Policy()
+        # The copy shares the store but has its own default policy. The original is kept too,
+        # because the store is closed when the original is garbage-collected.
+        self._original = memory
+        self.memory = copy(memory)
+        own = merge_policies(None, policy)
+        defaults = merge_policies(defaults, memory.policy)
+        self._policy = merge_policies(defaults, own) or Policy()
         self._owns_reserve = own is not None and "reserve_tokens" in own.model_fields_set
         self._reserved = 0
         self.erasure_token: str | None = None
-        """From the run's first context. With it, a run cannot bring back what was erased since."""
+        """From the run's first context. It stops the run from saving again what was erased."""
         # Until the prompt is known, the stored reserve is the better guess.
         self.memory.policy = _without_reserve(defaults)
         self.chat = self.memory.conversation(
@@ -85,16 +93,19 @@ class Link:
 
     @property
     def asks_for_reserve(self) -> bool:
-        return self._asked.reserve_tokens > 0
+        return self._policy.reserve_tokens > 0
 
-    def make_room(self, prompt: str) -> int:
+    def reserve_for_prompt(self, prompt: str) -> int:
         """Reserve the prompt's tokens with those that the caller asked for, and return the sum."""
         message = {"role": "system", "content": prompt}
-        tokens = plain.count_tokens([message], tokenizer=self._asked.tokenizer) if prompt else 0
-        return self.reserve(self._asked.reserve_tokens + tokens + -tokens % _PROMPT_STEP)
+        tokens = plain.count_tokens([message], tokenizer=self._policy.tokenizer) if prompt else 0
+        rounded_up = math.ceil(tokens / _PROMPT_STEP) * _PROMPT_STEP
+        return self.reserve(self._policy.reserve_tokens + rounded_up)
 
     def reserve(self, tokens: int) -> int:
-        self._reserved, reserve = tokens, {"reserve_tokens": tokens}
+        """Keep this many tokens of the budget free from now on, and return the number."""
+        self._reserved = tokens
+        reserve = {"reserve_tokens": tokens}
         if self._owns_reserve:
             self.chat.policy = merge_policies(self.chat.policy, reserve)
         else:
@@ -105,7 +116,7 @@ class Link:
         """Create the conversation with no messages. One that exists keeps its metadata."""
         chat = self.chat
         # A conversation takes a default expiry only when it is created.
-        expiry = self._asked.model_dump(include={"ttl_seconds"}, exclude_unset=True)
+        expiry = self._policy.model_dump(include={"ttl_seconds"}, exclude_unset=True)
         fields = given(
             conversation_id=chat.id,
             messages=[],
@@ -117,8 +128,9 @@ class Link:
         self.memory.call(restore_conversation, fields)
 
     def save(self, messages: Sequence[Message], key: str | None = None) -> None:
-        """Append any number of messages. What was once saved under `key` is not saved again."""
-        for number, batch in enumerate(_batches(as_messages(list(messages), "messages"))):
+        """Append any number of messages. A repeated `key` makes this do nothing."""
+        batches = split_into_batches(as_messages(list(messages), "messages"), _BATCH_BYTES)
+        for number, batch in enumerate(batches):
             try:
                 self.chat.append(
                     batch,
@@ -130,10 +142,11 @@ class Link:
                     raise
 
     def context(self, unsaved: Sequence[Message] = ()) -> Context:
-        """Its messages are in their envelopes again."""
+        """Return a context that ends with `unsaved`, with its messages' envelopes restored."""
         context = self.chat.context(input=list(unsaved), begin_turn=self.erasure_token is None)
         self.erasure_token = self.erasure_token or context.erasure_token
-        if context.report.tokens.reserved < self._reserved:  # The conversation's own is too small.
+        # The conversation's own reserve takes priority over a default, and may be too small.
+        if context.report.tokens.reserved < self._reserved:
             context = self.chat.context(input=list(unsaved), reserve_tokens=self._reserved)
         for message, fields in zip(context.messages, context.envelopes, strict=False):
             message |= fields
@@ -142,17 +155,3 @@ class Link:
 
 def _without_reserve(policy: Policy | None) -> Policy | None:
     return policy and Policy(**policy.model_dump(exclude_unset=True, exclude={"reserve_tokens"}))
-
-
-def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
-    batch: list[Message] = []
-    total = 0
-    for message in messages:
-        size = len(jsonvalue.encode(message))
-        if batch and (total + size > _BATCH_BYTES or len(batch) == limits.MESSAGES_PER_APPEND):
-            yield batch
-            batch, total = [], 0
-        batch.append(message)
-        total += size
-    if batch:
-        yield batch
