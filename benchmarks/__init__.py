@@ -1,1 +1,1 @@
-"""`make bench`: threadkeep beside its peers. docs/performance.md has the methods."""
+"""The benchmarks that `make bench` runs. docs/performance.md describes their methods."""

@@ -1,4 +1,4 @@
-"""A whole run of each framework's agent, with a canned model, with and without its adapter."""
+"""Times a run of each framework's agent on a canned model, with and without its adapter."""
 
 import asyncio
 from collections.abc import Callable
@@ -45,15 +45,15 @@ def _openai_agents(memory: Memory, id: str | None) -> Run:
     agent, loop = agents.Agent("agent", model=_CannedForAgents()), asyncio.new_event_loop()
     session = ThreadkeepSession(id, memory) if id else None
     config = session.run_config() if session else None
-    return lambda asked: loop.run_until_complete(
-        agents.Runner.run(agent, asked, session=session, run_config=config)
+    return lambda prompt: loop.run_until_complete(
+        agents.Runner.run(agent, prompt, session=session, run_config=config)
     )
 
 
 def _langchain(memory: Memory, id: str | None) -> Run:
     model = GenericFakeChatModel(messages=(text(1200) for _ in count()))
     agent = create_agent(model, middleware=[ThreadkeepMiddleware(memory, id)] if id else [])
-    return lambda asked: agent.invoke({"messages": [{"role": "user", "content": asked}]})
+    return lambda prompt: agent.invoke({"messages": [{"role": "user", "content": prompt}]})
 
 
 def _pydantic_ai(memory: Memory, id: str | None) -> Run:
@@ -63,11 +63,11 @@ def _pydantic_ai(memory: Memory, id: str | None) -> Run:
 
 
 def _strands(memory: Memory, id: str | None) -> Run:
-    return lambda asked: strands.Agent(
+    return lambda prompt: strands.Agent(
         CannedForStrands(text(1200)),
         session_manager=ThreadkeepSessionManager(id, memory) if id else None,
         callback_handler=None,
-    )(asked)
+    )(prompt)
 
 
 def _peargent(memory: Memory, id: str | None) -> Run:
@@ -93,9 +93,9 @@ def _contender(memory: Memory, run: Run) -> Contender:
 def run() -> None:
     rows = []
     with TemporaryDirectory() as folder, Memory(f"sqlite:///{folder}/chat.db") as memory:
-        pasts = [filled(memory, size) for size in SIZES]
+        originals = [filled(memory, size) for size in SIZES]
         for name, build in _FRAMEWORKS.items():
-            chats = [past.fork() for past in pasts]
+            chats = [original.fork() for original in originals]
             ids = [None, *(chat.id for chat in chats)]
             times = race({str(id): _contender(memory, build(memory, id)) for id in ids}, rounds=5)
             for chat, size in zip(chats, SIZES, strict=True):

@@ -1,4 +1,4 @@
-"""The least that a function on boto3, Powertools and pydantic can do to answer a turn."""
+"""The baseline for cold starts: a minimal function on boto3, Powertools and pydantic."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""The whole monthly bill of the stack, on paper, from the units that a conversation's life uses."""
+"""Estimates the stack's monthly bill from the units that one conversation uses in its lifetime."""
 
 import io
 import time
@@ -43,16 +43,19 @@ def _idle_polls() -> int:
     return pollers * _POLLS_A_MINUTE * _MINUTES
 
 
-def _life(table: str, length: int) -> tuple[Deployment, int]:
-    """From the first turn to the idle archive. Also gives the bytes left in the table meanwhile."""
+def _run_lifetime(table: str, length: int) -> tuple[Deployment, int]:
+    """Run a conversation from its first turn until it is archived for being idle.
+
+    Also return the bytes that it keeps in the table while it is idle.
+    """
     deployment = Deployment(table, _USE)
     deployment.turns(length)
     deployment.wait(HOUR)
     client: Any = boto3.client("dynamodb")
     client.unmetered = True
-    resting = sum(map(item_size, client.scan(TableName=table)["Items"]))
+    table_bytes = sum(map(item_size, client.scan(TableName=table)["Items"]))
     deployment.wait(IDLE_SECONDS)
-    return deployment, resting
+    return deployment, table_bytes
 
 
 def _archived_bytes() -> int:
@@ -61,13 +64,13 @@ def _archived_bytes() -> int:
 
 
 def _units(length: int) -> tuple[Charge, dict[str, float]]:
-    """What one turn uses, averaged over a life."""
+    """Return what one turn uses, averaged over a conversation of this many turns."""
     table, before = servers.new_table(), _archived_bytes()
     with metered() as usage:
-        deployment, resting = _life(table, length)
+        deployment, table_bytes = _run_lifetime(table, length)
     archived = _archived_bytes() - before
 
-    again = Deployment(servers.new_table(), _USE)  # the meter's own reads would count as CPU time
+    again = Deployment(servers.new_table(), _USE)  # Unmetered, since the meter's reads use CPU.
     with redirect_stdout(io.StringIO()) as log:
         turns, began = observed(again.turns), time.process_time()
         turns(length)
@@ -78,13 +81,14 @@ def _units(length: int) -> tuple[Charge, dict[str, float]]:
         **deployment.counts,
         "gb_seconds": cpu / _CORES + waits,
         "log_bytes": len(log.getvalue()),
-        "table_bytes": resting,
+        "table_bytes": table_bytes,
         "s3_bytes": archived,
     }
     return Charge.of(usage, length), {name: total / length for name, total in totals.items()}
 
 
 def _month(turns: float, charge: Charge, each: dict[str, float]) -> dict[str, float]:
+    """Return each line of the bill, in dollars, for this many turns a month."""
     used = {name: turns * units for name, units in each.items()}
     requests, jobs = used["requests"], used["jobs"]
     authorized = min(requests, _MINUTES)  # one key, which the gateway remembers for a minute
@@ -112,15 +116,15 @@ def _month(turns: float, charge: Charge, each: dict[str, float]) -> dict[str, fl
 
 def run() -> None:
     with servers.aws():
-        lives = {length: _units(length) for length in (_LENGTH, 10, 1)}
+        lifetimes = {length: _units(length) for length in (_LENGTH, 10, 1)}
     report.table(
         "lives",
         ["Turns in all", "$", "WRU", "RRU", "S3 writes", "Round trips", "Jobs", "Reply, KB"],
         (
             [length, *charge, each["jobs"], each["reply_bytes"] / 1024]
-            for length, (charge, each) in sorted(lives.items())
+            for length, (charge, each) in sorted(lifetimes.items())
         ),
     )
-    months = [_month(turns, *lives[_LENGTH]) for turns in _SIZES.values()]
+    months = [_month(turns, *lifetimes[_LENGTH]) for turns in _SIZES.values()]
     rows = ([line, *(month[line] for month in months)] for line in months[0])
     report.table("bill", ["$ a month", *(f"{size} turns" for size in _SIZES)], rows)

@@ -1,4 +1,4 @@
-"""What DynamoDB and S3 charge for a turn at the default policy, with all its later work."""
+"""Measures what DynamoDB and S3 charge for a turn, including the background work it causes."""
 
 from concurrent.futures import ProcessPoolExecutor
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from benchmarks.workload import CYCLE
 from threadkeep.core import limits
 
 CYCLES = 8
-"""The index takes in this many archived segments at a time."""
+"""Each figure spans this many compactions, since the index is written once per eight segments."""
 
 _HEADLINE = "Library"
 _KEYED = "user and keys"
@@ -30,7 +30,7 @@ _USES = {
 
 
 class Charge(NamedTuple):
-    """Dollars are for a million turns, and the rest for one."""
+    """`dollars` is for a million turns. The other fields are for one turn."""
 
     dollars: float
     wru: float
@@ -45,7 +45,7 @@ class Charge(NamedTuple):
 
 
 def _session(deployment: Deployment) -> Charge:
-    """Whole cycles, from one hour's rest to the next, so that the table ends as it began."""
+    """Meter whole compaction cycles between two idle hours, so all deferred work is counted."""
     deployment.cycles(1)
     deployment.wait(HOUR)
     with metered() as usage:

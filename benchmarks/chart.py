@@ -1,4 +1,4 @@
-"""The one chart: time and charge of a turn on DynamoDB."""
+"""Draws the chart of a turn's time and charge on DynamoDB."""
 
 from collections.abc import Mapping
 from html import escape

@@ -1,4 +1,4 @@
-"""threadkeep on DynamoDB with a simulated clock, so that deferred work can be run and billed."""
+"""Runs threadkeep on DynamoDB with a simulated clock, so deferred work can be run and billed."""
 
 import heapq
 import json
@@ -23,8 +23,10 @@ HOUR = 3600
 
 
 class Use(NamedTuple):
+    """Describes how an application calls threadkeep."""
+
     path: Literal["library", "warm", "cold"] = "library"
-    """In the library one cache serves calls and worker. Cold functions start with none."""
+    """In the library, calls and the worker share a cache. A cold function starts with no cache."""
     pause: float = 0.01
     keyed: bool = False
     """With a user id and an idempotency key."""
@@ -34,7 +36,7 @@ class Use(NamedTuple):
     policy: Policy | None = None
 
 
-class _Streamed(DynamoStore):
+class _StoreWithStream(DynamoStore):
     """Collects the rows written with a wake time, as the table's stream would."""
 
     def __init__(self, table: str) -> None:
@@ -43,24 +45,24 @@ class _Streamed(DynamoStore):
 
     def insert(self, partition: str, key: str, value: bytes, **options: Any) -> bool:
         if inserted := super().insert(partition, key, value, **options):
-            self._note(partition, key, options.get("wake_at"))
+            self._collect_wake(partition, key, options.get("wake_at"))
         return inserted
 
     def put(self, partition: str, key: str, value: bytes, *, wake_at: float | None = None) -> None:
         super().put(partition, key, value, wake_at=wake_at)
-        self._note(partition, key, wake_at)
+        self._collect_wake(partition, key, wake_at)
 
-    def _note(self, partition: str, key: str, at: float | None) -> None:
+    def _collect_wake(self, partition: str, key: str, at: float | None) -> None:
         if at is not None:
             heapq.heappush(self.wakes, (at, Wake(partition, key, at)))
 
 
 class Deployment:
-    """One conversation, with this class standing in for the gateway, the stream and the queue."""
+    """Drives one conversation, standing in for the gateway, the stream and the queue."""
 
     def __init__(self, table: str, use: Use) -> None:
         self.id, self._user, self._now = new_id(), new_id(), float(int(time.time()))
-        self._store = _Streamed(table)
+        self._store = _StoreWithStream(table)
         self._storage = Storage(self._store, S3Archive(BUCKET))
         self.counts: Counter[str] = Counter()
         self.restart(use)
@@ -102,7 +104,7 @@ class Deployment:
         while wakes and wakes[0][0] <= until + 0.001:
             at, wake = heapq.heappop(wakes)
             self._now = max(self._now, at)
-            self._chill()
+            self._restart_if_cold()
             self._worker.run(wake)
             self.counts["jobs"] += 1
         self._now = max(self._now, until)
@@ -119,7 +121,7 @@ class Deployment:
         return len(context["messages"])
 
     def _post(self, route: str, headers: dict[str, str], **fields: Any) -> Any:
-        self._chill()
+        self._restart_if_cold()
         body = json.dumps(fields | ({"user_id": self._user} if self._use.keyed else {}))
         path = f"/v1/conversations/{self.id}/{route}"
         event = request_event("$default", "POST", path, headers, body)
@@ -128,7 +130,7 @@ class Deployment:
         self.counts.update(requests=1, reply_bytes=len(reply["body"]))
         return json.loads(reply["body"])
 
-    def _chill(self) -> None:
+    def _restart_if_cold(self) -> None:
         if self._use.path == "cold":
             self.restart(self._use)
 

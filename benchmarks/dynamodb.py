@@ -1,4 +1,4 @@
-"""The time and the charge of a turn on DynamoDB, beside the peers."""
+"""Measures the time and the charge of a turn on DynamoDB, for threadkeep and its peers."""
 
 from botocore.exceptions import ClientError
 
@@ -42,13 +42,13 @@ def _dollars(peer: Contender) -> float:
 
 
 def _measure(memory: Memory, length: int) -> dict[str, tuple[float, float, float | None]]:
-    """Each contender's milliseconds, CPU milliseconds and dollars."""
+    """Return each contender's milliseconds, CPU milliseconds and dollars."""
     dollars = {_OURS: _deployed(length, Use(policy=WINDOWED))[1]}
     function, dollars[_FUNCTION] = _deployed(length, Use("warm", policy=WINDOWED))
     contenders = {
         _OURS: appending(memory, filled(memory, length, policy=WINDOWED)),
         "threadkeep, `turn()`": in_turn_blocks(memory, filled(memory, length, policy=WINDOWED)),
-        _FUNCTION: Contender(function.append, rest=function.wait),
+        _FUNCTION: Contender(function.append, drain=function.wait),
     }
     for peer in (FLOOR, *PEERS):
         try:

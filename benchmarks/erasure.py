@@ -32,8 +32,8 @@ _HOUR = 3_600
 _RESERVED_SECONDS = 200  # as in functions/compactor/app.py
 
 
-class _Running(Clock):
-    """Real time, which can also be moved on."""
+class _AdjustableClock(Clock):
+    """Follows real time, plus the offset `now`."""
 
     def __init__(self) -> None:
         self.now = 0.0
@@ -43,7 +43,7 @@ class _Running(Clock):
 
 
 def _fill(api: Api, conversations: int) -> None:
-    """A compaction after each append leaves segments about as large as the default window's."""
+    """Store the messages, in segments about as large as the default policy makes."""
     each = MESSAGES // conversations
     for number in range(conversations):
         chat = api.chat(f"chat-{number}")
@@ -83,19 +83,21 @@ def _timed(action: Callable[..., object], *arguments: object) -> float:
 def _erase(name: str, filled: Api, url: str, path: str, model: ScriptedModel) -> None:
     marker = "SECRET" if "/messages/" in path else "watered"
     assert holding(url, marker)
-    api, asked = filled.another(), len(model.requests)
+    api, calls_before = filled.another(), len(model.requests)
     jobs: list[float] = []
     allowed = properties("CompactorFunction")["Timeout"] - _RESERVED_SECONDS
     with _counting() as requests:
         seconds = _timed(api.ok, "DELETE", path)
         by_call = requests.total()
-        for _ in range(2):  # at once, and again when the rows kept for stalled writers may go
+        for _ in range(
+            2
+        ):  # Run the jobs now, and again after the grace period for stalled writers.
             while due := api.storage.store.due(api.clock(), 1000):
                 jobs += (_timed(filled.another().worker.run, w, api.clock() + allowed) for w in due)
             api.clock.now += _HOUR
     print(
         f"| {name} | {by_call:,} | {seconds:.2f} s | {len(jobs)} | {max(jobs):.1f} s "
-        f"| {requests['dynamodb']:,} | {requests['s3']:,} | {len(model.requests) - asked:,} "
+        f"| {requests['dynamodb']:,} | {requests['s3']:,} | {len(model.requests) - calls_before:,} "
         f"| {len(holding(url, marker))} |",
         flush=True,
     )
@@ -123,7 +125,9 @@ def main() -> None:
         for conversations, erasures in paths.items():
             url = f"dynamodb://erasure-{conversations}?bucket=erasure-{conversations}"
             initialise(url)
-            quick = Api(RecordingStorage(), _Running())  # the same rows and blobs, made in memory
+            quick = Api(
+                RecordingStorage(), _AdjustableClock()
+            )  # the same rows and blobs, made in memory
             _fill(quick, conversations)
             api = Api(open_storage(url), quick.clock)
             copy_all(quick.storage, api.storage)

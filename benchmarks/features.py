@@ -1,4 +1,4 @@
-"""Every other feature through each interface, on SQLite, at a usual size and at ten times that."""
+"""Times the features other than a turn through each interface, on SQLite, at two sizes."""
 
 import json
 import subprocess
@@ -18,15 +18,15 @@ from threadkeep import Memory
 SIZES = (200, 2_000)
 _REPEATS = 3
 
-Acts = Iterator[tuple[str, Callable[[], object]]]
-"""Features by name, each ready to run. What they need is made between them, and is not timed."""
+Features = Iterator[tuple[str, Callable[[], object]]]
+"""Yields each feature's name and a call that runs it. Setup between the yields is not timed."""
 
 
-def _python(memory: Memory, id: str, size: int) -> Acts:
-    """The library's calls, whether they reach a store or a service."""
+def _python(memory: Memory, id: str, size: int) -> Features:
+    """Yield the Python client's calls, which work on a store and on a service alike."""
 
-    def finished(act: Callable[..., object], *arguments: Any) -> None:
-        act(*arguments)
+    def finished(call: Callable[..., object], *arguments: Any) -> None:
+        call(*arguments)
         memory.drain()
 
     chat, copy, query = memory.conversation(id), memory.conversation(new_id()), text(40)
@@ -46,7 +46,7 @@ def _python(memory: Memory, id: str, size: int) -> Acts:
     yield "Erase", partial(finished, copy.clear)
 
 
-def _http(memory: Memory, client: httpx2.Client, id: str, size: int) -> Acts:
+def _http(memory: Memory, client: httpx2.Client, id: str, size: int) -> Features:
     def send(method: str, path: str, **options: Any) -> None:
         reply = client.request(method, path, **options).raise_for_status()
         assert '"isError":true' not in reply.text
@@ -58,7 +58,7 @@ def _http(memory: Memory, client: httpx2.Client, id: str, size: int) -> Acts:
     yield "Conversations API, 20 items", partial(send, "GET", f"/v1/conversations/{id}/items")
 
 
-def _command_line(url: str, folder: str, id: str, size: int) -> Acts:
+def _command_line(url: str, folder: str, id: str, size: int) -> Features:
     def command(*words: str) -> Callable[[], object]:
         arguments = servers.guarded("threadkeep", *words, "--store", url)
         return partial(subprocess.run, arguments, capture_output=True, check=True)
@@ -76,8 +76,8 @@ def _command_line(url: str, folder: str, id: str, size: int) -> Acts:
     yield "Erase", command("erase", copy)
 
 
-def _timed(acts: Callable[[], Acts], repeats: int) -> dict[str, float]:
-    runs = [{name: ms_of(act) for name, act in acts()} for _ in range(repeats)]
+def _timed(features: Callable[[], Features], repeats: int) -> dict[str, float]:
+    runs = [{name: ms_of(call) for name, call in features()} for _ in range(repeats)]
     return {name: median(run[name] for run in runs) for name in runs[0]}
 
 
@@ -87,9 +87,9 @@ def run() -> None:
     with TemporaryDirectory() as folder, Memory(url := f"sqlite:///{folder}/chat.db") as memory:
         ids = {size: str(filled(memory, size, user_id=new_id()).id) for size in SIZES}
 
-        def measure(interface: str, acts: Callable[[str, int], Acts], repeats: int) -> None:
+        def measure(interface: str, features: Callable[[str, int], Features], repeats: int) -> None:
             for size, id in ids.items():
-                columns[f"{interface}, {size:,}"] = _timed(partial(acts, id, size), repeats)
+                columns[f"{interface}, {size:,}"] = _timed(partial(features, id, size), repeats)
 
         measure("Library", partial(_python, memory), _REPEATS)
         with (

@@ -1,4 +1,4 @@
-"""The least that a safe store can do: no summary, archive, index, tenant or token count."""
+"""The baseline for a turn: a minimal safe store, with no summary, archive, index or tenant."""
 
 from typing import Any
 

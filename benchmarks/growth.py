@@ -1,4 +1,4 @@
-"""A turn at 10,000 turns against one at 10, on every store."""
+"""Compares a turn in a conversation of 10,000 turns with one in a conversation of 10."""
 
 import time
 import tracemalloc
@@ -44,14 +44,14 @@ def _peak_kb(chat: Conversation) -> float:
 
 
 def _memory_kb(storage: Storage, chat: Conversation) -> tuple[float, float]:
-    """The peak allocation of a usual turn, and of the first in a process with nothing cached."""
+    """Return the peak allocation of a usual turn, and of a first turn with nothing cached."""
     with Memory(storage, worker=False) as fresh:
         first, *later = (_peak_kb(fresh.conversation(chat.id)) for _ in range(_YOUNG))
     return median(later), first
 
 
 def _grown(policy: Policy | None) -> tuple[Any, str | None]:
-    """A long conversation from an hour ago, made once in memory for each store to take a copy."""
+    """Make a long conversation in memory, dated an hour ago, for each store to copy."""
     source: Any = RecordingStorage()
     with Memory(Storage(source.store, source.archive)) as memory:
         with patch("time.time", return_value=time.time() - 3600):
@@ -66,14 +66,14 @@ def _ratios(url: str, policy: Policy | None, source: Any, id: str | None) -> lis
         with Memory(storage) as memory:
             old = memory.conversation(id, policy=policy)
             assert old.status().message_count == 2 * _OLD
-            # A young conversation does not stay young, so each block takes two new ones.
+            # Turns make a short conversation longer, so each block uses two new ones.
             pool = [filled(memory, _YOUNG - 2, policy=policy) for _ in range(2 * _ROUNDS + 3)]
             for chat in pool * 2:
                 chat.append(turns(), context=True)
             young, next_young = pool.pop(), (chat for chat in pool for _ in range(CYCLE // 2))
             contenders = {
                 "young": Contender(
-                    lambda turn: next(next_young).append(turn, context=True), rest=memory.drain
+                    lambda turn: next(next_young).append(turn, context=True), drain=memory.drain
                 ),
                 "old": appending(memory, old),
             }

@@ -1,4 +1,4 @@
-"""`threadkeep serve` on SQLite under 64 clients, each of which sends as soon as it is answered."""
+"""Loads `threadkeep serve` on SQLite with 64 clients, each sending as soon as it is answered."""
 
 import json
 import time

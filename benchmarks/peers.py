@@ -1,4 +1,4 @@
-"""Other conversation stores on DynamoDB. Each function fills a table and returns a turn on it."""
+"""Other conversation stores on DynamoDB. Each function fills a table and returns a Contender."""
 
 from collections.abc import AsyncIterator, Callable
 from functools import partial
@@ -25,20 +25,20 @@ from benchmarks.servers import BUCKET, new_table
 from benchmarks.workload import WINDOW, Contender, Messages, new_id
 
 
-def hand_written(past: Messages) -> Contender:
+def hand_written(history: Messages) -> Contender:
     turn = partial(floor.take_turn, boto3.client("dynamodb"), new_table("pk", "sk"), new_id())
-    for first in range(0, len(past), 2):
-        turn(past[first : first + 2])
+    for first in range(0, len(history), 2):
+        turn(history[first : first + 2])
     return Contender(turn)
 
 
-def langchain(past: Messages, window: int | None = None) -> Contender:
-    history = DynamoDBChatMessageHistory(new_table("SessionId"), new_id(), history_size=window)
-    history.add_messages(convert_to_messages(past))
+def langchain(history: Messages, window: int | None = None) -> Contender:
+    stored = DynamoDBChatMessageHistory(new_table("SessionId"), new_id(), history_size=window)
+    stored.add_messages(convert_to_messages(history))
 
     def turn(messages: Messages) -> None:
-        assert len(history.messages) >= WINDOW
-        history.add_messages(convert_to_messages(messages))
+        assert len(stored.messages) >= WINDOW
+        stored.add_messages(convert_to_messages(messages))
 
     return Contender(turn, block=1)
 
@@ -48,9 +48,9 @@ class _Deltas(TypedDict):
     messages: Annotated[list[Any], DeltaChannel(_messages_delta_reducer, snapshot_frequency=20)]
 
 
-def langgraph(past: Messages, state: Any = MessagesState, block: int = 1) -> Contender:
+def langgraph(history: Messages, state: Any = MessagesState, block: int = 1) -> Contender:
     def model(state: Any) -> Any:
-        assert len(state["messages"]) > len(past)
+        assert len(state["messages"]) > len(history)
         return {"messages": [AIMessage(replies.pop())]}
 
     replies: list[str] = []
@@ -62,7 +62,7 @@ def langgraph(past: Messages, state: Any = MessagesState, block: int = 1) -> Con
     builder = StateGraph(state).add_node("model", model, input_schema=state)
     graph = builder.add_edge(START, "model").compile(checkpointer=saver)
     thread: Any = {"configurable": {"thread_id": new_id()}}
-    graph.update_state(thread, {"messages": convert_to_messages(past)}, as_node="model")
+    graph.update_state(thread, {"messages": convert_to_messages(history)}, as_node="model")
 
     def turn(messages: Messages) -> None:
         replies.append(messages[1]["content"])
@@ -88,7 +88,7 @@ class CannedForStrands(Model):
         yield {"messageStop": {"stopReason": "end_turn"}}
 
 
-def strands(past: Messages, window: int | None = None) -> Contender:
+def strands(history: Messages, window: int | None = None) -> Contender:
     """The agent is rebuilt for each turn, as in a stateless function."""
     table, session = new_table("pk", "sk"), new_id()
     storage = DynamoDBStorage(table, compression="gzip", s3_bucket=BUCKET)
@@ -102,10 +102,13 @@ def strands(past: Messages, window: int | None = None) -> Contender:
             conversation_manager=trim,
             callback_handler=None,
         )
-        assert len(agent.messages) >= (window or len(past) - 2)
+        assert len(agent.messages) >= (window or len(history) - 2)
         agent(messages[0]["content"])
 
-    turn(past[-2:], [{"role": m["role"], "content": [{"text": m["content"]}]} for m in past[:-2]])
+    turn(
+        history[-2:],
+        [{"role": m["role"], "content": [{"text": m["content"]}]} for m in history[:-2]],
+    )
     return Contender(turn, block=1)
 
 

@@ -1,4 +1,4 @@
-"""Results go to the terminal and into docs/performance.md."""
+"""Prints results, and writes them into docs/performance.md."""
 
 import re
 from collections.abc import Iterable, Sequence

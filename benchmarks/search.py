@@ -36,7 +36,7 @@ def _sentence(rng: random.Random, words: int) -> str:
 
 
 def _queries() -> Iterator[str]:
-    """Four words as frequent as in the messages, but for the very commonest."""
+    """Yield queries of four words, drawn as in the messages but without the commonest words."""
     rng, common = random.Random(2), _WORDS[:_STOP_WORDS]
     while True:
         yield " ".join([word for word in _sentence(rng, 24).split() if word not in common][:4])
@@ -70,7 +70,7 @@ def _milliseconds(call: Callable[[], Any]) -> float:
 
 
 def _timed(url: str, clock: Clock, searches: int = _SEARCHES) -> tuple[float, float, float, float]:
-    """Cold search, warm search and context in milliseconds, and the megabytes that search adds."""
+    """Return the ms of a cold search, a warm search and a context, and the MB that search adds."""
     with closing(open_storage(url)) as storage:
         api = Api(storage, clock)
         search, context = _searcher(api), api.chat("c0").context
@@ -101,7 +101,7 @@ def main() -> None:
     print("| Messages | Conversations | Cold, ms | Warm, ms | Context, ms | Ratio | Memory, MB |")
     print("|--:" * 7 + "|")
     for size, spread in product(SIZES, SPREADS):
-        # A process of its own has nothing imported or cached, and its own peak of memory.
+        # A new process has nothing imported or cached, and reports its own peak memory.
         with tempfile.TemporaryDirectory() as folder, _FRESH.Pool(1) as pool:
             url = f"sqlite:///{folder}/chat.db"
             cold, warm, context, grown = pool.apply(_timed, (url, _fill(url, size, spread)))

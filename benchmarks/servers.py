@@ -1,4 +1,4 @@
-"""The other processes that benchmarks need, all on loopback."""
+"""Starts the servers that the benchmarks need, all on loopback."""
 
 import os
 import socket
@@ -17,7 +17,7 @@ KEY = "tk_benchmark"
 
 
 def guarded(module: str, *arguments: str) -> list[str]:
-    """The command that runs a module in the project's own environment, with no peer in it."""
+    """Return the command that runs a module offline in `.venv`, where no peer is loaded."""
     return [str(ROOT / ".venv/bin/python"), "-m", "benchmarks.offline", module, *arguments]
 
 
@@ -46,7 +46,7 @@ def _accepts(port: int) -> bool:
 
 @contextmanager
 def serving(store: str) -> Iterator[str]:
-    """`threadkeep serve`, which accepts KEY."""
+    """Run `threadkeep serve` with the API key KEY, and yield its URL."""
     with _listening(
         guarded("threadkeep", "serve", "--store", store), THREADKEEP_API_KEY=KEY
     ) as url:
@@ -55,7 +55,7 @@ def serving(store: str) -> Iterator[str]:
 
 @contextmanager
 def aws() -> Iterator[None]:
-    """dynalite for DynamoDB, because its time does not grow with the table, and moto for S3."""
+    """Run moto for S3, and dynalite for DynamoDB because it stays fast as a table grows."""
     import boto3
 
     dynalite = ["node", f"{ROOT}/.venv-bench/node_modules/dynalite/cli.js", "--createTableMs", "0"]
@@ -66,7 +66,7 @@ def aws() -> Iterator[None]:
 
 
 def new_table(*keys: str) -> str:
-    """A table with these keys or, given none, with those of template.yaml."""
+    """Create a table with these keys or, by default, with those of template.yaml."""
     import boto3
 
     from tests.support.template import properties

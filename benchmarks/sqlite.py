@@ -1,4 +1,4 @@
-"""A turn on SQLite. Every contender has a write-ahead log and syncs each commit."""
+"""Times a turn on SQLite. Every contender has a write-ahead log and syncs each commit."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""A new process up to its first answer: the built API function, the import and the command."""
+"""Times a new process up to its first answer: the API function, the import and the command."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _COMMANDS = {
 
 
 def _function(module: str, conversation: str | None, **variables: str) -> Contender:
-    """On the runtime's Python and the built layer alone, with no writing of bytecode."""
+    """Invoke the handler on Lambda's Python with only the built layer, writing no bytecode."""
     path = [str(_BUILD / "ApiFunction"), str(_BUILD / "CoreLayer/python"), str(ROOT)]
     script = f"import sys; sys.path[:0] = {path}; import benchmarks.offline\n"
     script += f"from {module} import handler{_INVOKE}"

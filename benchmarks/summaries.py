@@ -1,4 +1,4 @@
-"""The slowest turn while a model takes three seconds over each summary."""
+"""Measures the slowest turn while a model takes three seconds over each summary."""
 
 import os
 import time
@@ -15,10 +15,10 @@ from threadkeep import Memory, Policy
 _MODEL_SECONDS, _PAUSE_SECONDS, _SUMMARIES, _MOST_TURNS = 3, 0.05, 2, 1_000
 
 
-def _summary(asked: list[str]) -> str:
+def _summary(written: list[str]) -> str:
     time.sleep(_MODEL_SECONDS)
-    asked.append(text(2_000))
-    return asked[-1]
+    written.append(text(2_000))
+    return written[-1]
 
 
 def _until_summarised(turn: Callable[[Messages], object], written: list[str]) -> list[float]:
@@ -31,7 +31,7 @@ def _until_summarised(turn: Callable[[Messages], object], written: list[str]) ->
 
 
 def _threadkeep() -> list[float]:
-    """Through the real SDK, which the worker has yet to import."""
+    """Time turns with the real SDK, so that the worker's import of it is included."""
     written: list[str] = []
     endpoint = ScriptedModel()
     endpoint.default = lambda request: completion(_summary(written))

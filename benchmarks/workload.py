@@ -1,4 +1,4 @@
-"""The turn that every contender takes, and a way to time them side by side."""
+"""Defines the turn that every contender takes, and times contenders side by side."""
 
 import gc
 import random
@@ -17,14 +17,14 @@ Messages = list[dict[str, Any]]
 WINDOW = 20
 WINDOWED = Policy(strategy="trim_last", max_messages=WINDOW)
 CYCLE = 20
-"""The turns from one eviction to the next under that policy."""
+"""The number of turns from one compaction to the next under that policy."""
 
 _WORDS = re.findall(r"\b[A-Za-z][a-z]*\b[,.]?", " ".join(topics.values()))
 _random = random.Random(9)
 
 
 def text(size: int) -> str:
-    """Words at their frequency in real prose but in no order, which compress worse than prose."""
+    """Return random words at their frequency in prose. They compress worse than real prose."""
     return " ".join(_random.choices(_WORDS, k=size // 3))[: size - 1] + "."
 
 
@@ -38,7 +38,7 @@ def new_id() -> str:
 
 
 def filled(memory: Memory, length: int, **options: Any) -> Conversation:
-    """A new conversation, compacted as often as it would be had it come a turn at a time."""
+    """Return a new conversation, compacted as often as if it had grown a turn at a time."""
     chat = memory.conversation(new_id(), **options)
     for done in range(0, length, CYCLE):
         chat.append(turns(min(CYCLE, length - done)))
@@ -60,8 +60,8 @@ def copy_all(source: Any, target: Storage) -> None:
 class Contender(NamedTuple):
     turn: Callable[[Messages], object]
     block: int = CYCLE
-    """How many turns it takes at a go: a whole number of its cycles."""
-    rest: Callable[[], object] = lambda: None
+    """How many turns are timed together. It is a whole number of the contender's cycles."""
+    drain: Callable[[], object] = lambda: None
     """Waits for its background work, so that no other contender pays for that."""
 
 
@@ -74,7 +74,7 @@ def in_turn_blocks(memory: Memory, chat: Conversation) -> Contender:
         with chat.turn(messages[0]) as turn:
             turn.add(messages[1])
 
-    return Contender(take, rest=memory.drain)
+    return Contender(take, drain=memory.drain)
 
 
 class Timing(NamedTuple):
@@ -84,10 +84,13 @@ class Timing(NamedTuple):
 
 
 def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Timing]:
-    """The mean turn of a block, as the median of rounds in shuffled order, after one to warm up."""
+    """Return each contender's time for a turn: the median over rounds of a block's mean.
+
+    Each round runs the contenders in a shuffled order. A first round warms up and is not counted.
+    """
     samples: dict[str, list[Timing]] = {name: [] for name in contenders}
     gc.collect()
-    gc.freeze()  # or a full collection of the peers' modules would land on one unlucky block
+    gc.freeze()  # Otherwise a full collection of the peers' modules would slow one random block.
     for _ in range(rounds + 1):
         for name in _random.sample(list(contenders), len(contenders)):
             samples[name].append(_time_block(contenders[name]))
@@ -103,12 +106,12 @@ def _time_block(contender: Contender) -> Timing:
     for turn in block:
         contender.turn(turn)
     waited = time.perf_counter() - began
-    contender.rest()
+    contender.drain()
     spent = time.process_time() - cpu_began
     return Timing(1000 * waited / len(block), 1000 * spent / len(block))
 
 
-def ms_of(act: Callable[..., object], *arguments: Any) -> float:
+def ms_of(call: Callable[..., object], *arguments: Any) -> float:
     began = time.perf_counter()
-    act(*arguments)
+    call(*arguments)
     return 1000 * (time.perf_counter() - began)

@@ -1,1 +1,1 @@
-"""Calls to a model, through the `openai` SDK. Only the worker makes them."""
+"""Calls to models: chat completions through the `openai` SDK, and local embeddings."""

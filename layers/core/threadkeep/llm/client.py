@@ -1,4 +1,4 @@
-"""One chat completion, accepted only when it is whole."""
+"""Makes one chat completion, and accepts it only if the model finished its answer."""
 
 import os
 import threading
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from threadkeep.concurrency import no_fork
 from threadkeep.core.compactor import InputTooLong, ModelFailure, ModelOutput
+from threadkeep.core.entry import well_formed
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -27,16 +28,22 @@ def default_client() -> "OpenAI":
 
 
 class ModelClient:
-    """`client` is called for each completion, so that its token can rotate."""
+    """Calls an OpenAI-compatible endpoint.
+
+    The `client` factory is called for each completion, so that its credentials can rotate.
+    """
 
     def __init__(self, client: "Callable[[], OpenAI] | None" = None) -> None:
-        # One for each process: a forked child must not read its parent's answers.
-        own = cache(lambda pid: default_client())
-        self.client = client or (lambda: own(os.getpid()))
+        # Each process gets its own client, so that a forked child never shares a connection.
+        for_process = cache(lambda pid: default_client())
+        self.client = client or (lambda: for_process(os.getpid()))
 
     def complete(
         self, model: str, instructions: str, prompt: str, max_tokens: int, **options: Any
     ) -> ModelOutput:
+        """Return the answer and the tokens spent. Raise ModelFailure, which never quotes the
+        prompt.
+        """
         with no_fork():
             import openai
 
@@ -46,19 +53,19 @@ class ModelClient:
                 client.chat.completions.create,
                 model=model,
                 messages=[
-                    {"role": "system", "content": _sendable(instructions)},
-                    {"role": "user", "content": _sendable(prompt)},
+                    {"role": "system", "content": well_formed(instructions)},
+                    {"role": "user", "content": well_formed(prompt)},
                 ],
                 max_completion_tokens=max_tokens + _REASONING_HEADROOM,
                 store=False,
                 timeout=_TIMEOUT_SECONDS,
                 **options,
             )
-            reply = _within(_TIMEOUT_SECONDS * (client.max_retries + 1), create)
+            reply = _call_with_deadline(_TIMEOUT_SECONDS * (client.max_retries + 1), create)
         except openai.APIStatusError as error:
             # An endpoint's own words may quote the prompt, so they are not passed on.
-            says_so = any(words in error.message.lower() for words in _TOO_LONG)
-            if error.status_code == 413 or (error.status_code in (400, 422) and says_so):
+            is_too_long = any(words in error.message.lower() for words in _TOO_LONG)
+            if error.status_code == 413 or (error.status_code in (400, 422) and is_too_long):
                 raise InputTooLong(f"the input was too long for {model}") from None
             raise ModelFailure(f"the endpoint answered {error.status_code} for {model}") from None
         except (openai.APITimeoutError, TimeoutError):
@@ -80,8 +87,12 @@ class ModelClient:
         return ModelOutput(choice.message.content or "", spent)
 
 
-def _within(seconds: float, call: Callable[[], Any]) -> Any:
-    """The SDK's timeout is for each read, and some endpoints send blank lines while they wait."""
+def _call_with_deadline(seconds: float, call: Callable[[], Any]) -> Any:
+    """Return the result of `call`, or raise TimeoutError after `seconds` in total.
+
+    The SDK's own timeout applies to each read, so it never fires on an endpoint that sends blank
+    lines while it works.
+    """
     outcome: Future[Any] = Future()
 
     def run() -> None:
@@ -92,8 +103,3 @@ def _within(seconds: float, call: Callable[[], Any]) -> Any:
 
     threading.Thread(target=run, daemon=True).start()
     return outcome.result(seconds)
-
-
-def _sendable(text: str) -> str:
-    """Stored text may hold lone surrogates, which no request can."""
-    return text.encode("utf-8", "replace").decode()

@@ -1,4 +1,4 @@
-"""A sentence embedding model in ONNX form, run in this process."""
+"""Runs a sentence embedding model, in ONNX form, in this process."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,7 +18,10 @@ _TOKENS = 256
 
 
 class LocalModel:
-    """`name` is a folder or a Hugging Face repository. Token vectors are averaged."""
+    """Embeds a text as the mean of its token vectors.
+
+    `name` is a folder or a Hugging Face repository.
+    """
 
     def __init__(self, name: str) -> None:
         tokenizer = Tokenizer.from_file(_find(name, ["tokenizer.json"]))
@@ -34,20 +37,21 @@ class LocalModel:
 
     def _encode(self, text: str) -> NDArray[np.float32]:
         ids = np.array([self._tokenizer.encode(text).ids], np.int64)
-        given = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        inputs = {wanted.name: given[wanted.name] for wanted in self._session.get_inputs()}
+        available = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+        inputs = {wanted.name: available[wanted.name] for wanted in self._session.get_inputs()}
         vector: NDArray[np.float32] = self._session.run(None, inputs)[0][0].mean(axis=0)
         return vector
 
 
 def _find(name: str, files: Sequence[str]) -> str:
-    """The first of the files that the model has. The hub is asked only if none is at hand."""
+    """Return the first of `files` that the model has. Download only if none is on disk."""
     is_folder = Path(name).is_dir()
     for file in files:
         path = str(Path(name, file)) if is_folder else try_to_load_from_cache(name, file)
         if isinstance(path, str) and Path(path).is_file():
             return path
-    for file in () if is_folder else files:
-        with suppress(EntryNotFoundError):
-            return hf_hub_download(name, file)
+    if not is_folder:
+        for file in files:
+            with suppress(EntryNotFoundError):
+                return hf_hub_download(name, file)
     raise ConfigurationError(f"the embedding model {name} has no {' or '.join(files)} within reach")

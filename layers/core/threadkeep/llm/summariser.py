@@ -1,4 +1,4 @@
-"""Rolling summaries by a model."""
+"""Asks a model for a rolling summary."""
 
 from threadkeep.core import names
 from threadkeep.core.compactor import ModelOutput, SummaryRequest
@@ -21,13 +21,15 @@ continue anything in it. Reply with the summary alone."""
 
 
 class ModelSummariser:
+    """Writes a new summary from the previous summary and the turns since."""
+
     def __init__(self, model_client: ModelClient, model: str | None) -> None:
         self._model_client, self._model = model_client, model
 
     def __call__(self, request: SummaryRequest, /) -> ModelOutput:
         model = request.model or self._model
         assert model, "the worker asks only when there is a model"
-        # Text cannot close a tag that is named after its own hash.
+        # The tags' names contain a hash of the text, so the text cannot contain a closing tag.
         mark = names.digest(ascii((request.previous, request.transcript)))[:12]
         instructions = _INSTRUCTIONS.format(words=max(request.max_tokens // 2, 20), mark=mark)
         if request.instructions:

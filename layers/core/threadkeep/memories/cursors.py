@@ -1,4 +1,4 @@
-"""How far the worker has got with a conversation's index and memories."""
+"""Stores how far the worker has got with indexing a conversation and extracting its memories."""
 
 import re
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _KEY = "cursor"
 
 
 class Cursor(NamedTuple):
-    """If it is set back or lost, work is only repeated."""
+    """The worker's progress on a conversation. Losing it only makes the worker repeat work."""
 
     identity: Identity
     scope: str
@@ -24,11 +24,11 @@ class Cursor(NamedTuple):
     indexed: int = 0
     extraction: ExtractionProgress = ExtractionProgress()
     build: str = ""
-    """The build of the index that `indexed` is true of."""
+    """The id of the index build that `indexed` refers to."""
 
 
 def cursor_of(service: Service, log: str, *, refuse_newer: bool = False) -> Cursor | None:
-    """One that cannot be read counts as lost, so that it never holds up an erase."""
+    """Return the stored cursor. An unreadable one counts as lost, so it never blocks an erase."""
     if (data := service.store.get(partition_of(log), _KEY)) is None:
         return None
     try:

@@ -1,6 +1,7 @@
-"""Messages that extraction must leave alone: a fork's copies, and the sources of a deleted memory.
+"""Records the messages that extraction must skip: a fork's copies, and a deleted memory's sources.
 
-Each range is a row of its own, so the worker's cursor, which can be set back, never undoes one.
+Each range of seqs is a row of its own. It is not part of the worker's cursor, which can be set
+back.
 """
 
 from threadkeep.core import names
@@ -10,7 +11,11 @@ from threadkeep.search.scopes import Identity, key_of
 
 
 def partition_of(log: str) -> str:
-    """Not under the log: a store that expires a log itself must leave word of whose it was."""
+    """Return the partition for a conversation's exclusions and cursor.
+
+    It is outside the log's own partitions, so that after a store expires the log by itself, the
+    cursor still says which user's data to clean up.
+    """
     return f"{names.tenant_of(log)}/derived/{key_of(log)}"
 
 
@@ -22,7 +27,7 @@ def exclude(service: Service, log: str, identity: Identity, first: int, last: in
 
 
 def excluded(snapshot: Snapshot) -> list[range]:
-    """Read from the keys, so a damaged value loses nothing."""
+    """Return the excluded ranges. They are read from the keys, so a damaged value loses nothing."""
     prefix = _prefix(snapshot.head.epoch, snapshot.head.created_at)
     spans = (
         key.removeprefix(prefix).split("-") for key in _keys(snapshot.service, snapshot.log, prefix)

@@ -1,4 +1,4 @@
-"""Asking a model what to remember."""
+"""Builds the prompt that asks a model what to remember, and parses the answer."""
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
@@ -43,7 +43,10 @@ _MESSAGE_CHARACTERS = 4_000
 
 
 def line_of(entry: Entry) -> str:
-    """On one line, so that no message can pass for another's. The weekday places "next Friday"."""
+    """Format a message as one line, so that its text cannot pose as another message.
+
+    The weekday lets the model turn "next Friday" into a date.
+    """
     weekday = f"{datetime.fromtimestamp(entry.created_at, UTC):%A}"
     text, half = entry.text, _MESSAGE_CHARACTERS // 2
     if len(text) > _MESSAGE_CHARACTERS:
@@ -58,15 +61,16 @@ def propose(
     known: Mapping[int | None, UserMemory],
 ) -> tuple[list[Proposal], int]:
     """Return the model's proposals and the tokens spent. Raises ModelFailure."""
-    memories = "\n".join(
-        f"[{number}] {note.kind}, {day(note.current.confirmed_at)}: {one_line(note.current.text)}"
-        for number, note in known.items()
+    listed = "\n".join(
+        f"[{number}] {memory.kind}, {day(memory.current.confirmed_at)}: "
+        f"{one_line(memory.current.text)}"
+        for number, memory in known.items()
     )
     messages = "\n".join(map(line_of, entries))
-    # Text cannot close a tag that is named after its own hash.
-    mark = names.digest(ascii((memories, messages)))[:12]
+    # The tags' names contain a hash of the text, so the text cannot contain a closing tag.
+    mark = names.digest(ascii((listed, messages)))[:12]
     prompt = (
-        f"<known-memories-{mark}>\n{memories}\n</known-memories-{mark}>\n\n"
+        f"<known-memories-{mark}>\n{listed}\n</known-memories-{mark}>\n\n"
         f"<messages-{mark}>\n{messages}\n</messages-{mark}>"
     )
     instructions = _INSTRUCTIONS.format(mark=mark)

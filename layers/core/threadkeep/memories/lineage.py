@@ -1,4 +1,7 @@
-"""Which messages a corrected memory derives from, so that it is erased with them. Pure."""
+"""Works out which messages a corrected memory derives from, so that it is erased with them.
+
+This module is pure.
+"""
 
 from collections.abc import Iterable, Sequence
 
@@ -7,37 +10,37 @@ from threadkeep.memories.rules import SourceMessage, UserMemory, Value
 
 
 def inherited(earlier: Sequence[Value], value: Value, said: str) -> list[SourceMessage]:
-    """The sources that a correction takes over. `said` is the text of the messages it cites.
+    """Return the sources that a correction inherits. `said` is the text of the messages it cites.
 
-    With no source of its own, it takes all. Otherwise it takes those of each earlier value that
-    gave it a word which its own messages lack.
+    A correction with no source of its own inherits all of them. Otherwise it inherits the sources
+    of each earlier value that supplied a word which its own messages lack.
     """
     if not value.origins:
         return _origins(reversed(earlier))
     carried = _terms(value.text) - _terms(said) - _terms("user")
-    givers = []
+    contributors = []
     for old in earlier:
-        if given := carried & _contribution(old.text, value.text):
-            givers.append(old)
-            carried -= given
-    return _origins(givers)
+        if shared := carried & _contribution(old.text, value.text):
+            contributors.append(old)
+            carried -= shared
+    return _origins(contributors)
 
 
 def with_sources(value: Value, sources: Iterable[SourceMessage]) -> Value:
-    """The value, derived from these messages as well as its own."""
+    """Return the value with these sources added to its own."""
     merged: dict[tuple[str, int], SourceMessage] = {}
     for source in (*value.origins, *sources, *value.sources):
         merged.setdefault((source.conversation_id, source.seq), source)
     return value._replace(sources=tuple(merged.values()))
 
 
-def linked(note: UserMemory) -> UserMemory:
-    """The memory, with each value that has no source taken as a correction of those before it."""
+def with_inherited_sources(memory: UserMemory) -> UserMemory:
+    """Return the memory, where each value with no source inherits those of the earlier values."""
     values: list[Value] = []
-    for value in note.values:
+    for value in memory.values:
         taken = _origins(reversed(values)) if not value.origins else []
         values.append(with_sources(value, taken) if taken else value)
-    return note._replace(values=tuple(values))
+    return memory._replace(values=tuple(values))
 
 
 def _origins(values: Iterable[Value]) -> list[SourceMessage]:
@@ -45,7 +48,11 @@ def _origins(values: Iterable[Value]) -> list[SourceMessage]:
 
 
 def _contribution(old: str, new: str) -> set[str]:
-    """When "Lives in Rome" contradicts "Lives in Oslo", the opening word only names the topic."""
+    """Return the terms that the new text could have taken from the old text.
+
+    The opening word usually does not count: when "Lives in Rome" contradicts "Lives in Oslo",
+    "Lives" only names the topic. It does count if the new text keeps every term of the old.
+    """
     terms = _terms(old)
     if terms <= _terms(new):
         return terms
@@ -57,4 +64,4 @@ def _terms(text: str) -> set[str]:
     with no_fork():
         from threadkeep.search import words
 
-    return set(words.TELLING.analyze(words.prepared(text)))
+    return set(words.WITHOUT_STOP_WORDS.analyze(words.prepared(text)))

@@ -1,4 +1,4 @@
-"""Which memories a query is about."""
+"""Finds the memories that match a query, by keyword."""
 
 from threadkeep.concurrency import Cache
 from threadkeep.log.service import Service
@@ -7,13 +7,15 @@ from threadkeep.memories.user_memories import UserMemories
 from threadkeep.search import words
 from threadkeep.search.keywords import Keywords
 
-_EMPTY_NOTES = 200
+_INDEX_OVERHEAD = 200
 
 
 class _Indexes:
+    """Caches a keyword index for each user, and rebuilds it when the texts change."""
+
     def __init__(self, service: Service) -> None:
         self._cache: Cache[str, tuple[list[str], Keywords]] = Cache(
-            10 * PER_USER, lambda cached: len(cached[0]) + _EMPTY_NOTES
+            10 * PER_USER, lambda cached: len(cached[0]) + _INDEX_OVERHEAD
         )
 
     def of(self, user: str, texts: list[str]) -> Keywords:
@@ -26,12 +28,14 @@ class _Indexes:
 
 
 def matching(
-    service: Service, user_memories: UserMemories, notes: list[UserMemory], query: str
+    service: Service, user_memories: UserMemories, memories: list[UserMemory], query: str
 ) -> list[UserMemory]:
-    """Best first, by the words of their current text."""
-    if not notes:
+    """Return the memories whose current text matches the query, best first."""
+    if not memories:
         return []
-    keywords = service.part(_Indexes).of(user_memories.user, [note.current.text for note in notes])
+    keywords = service.part(_Indexes).of(
+        user_memories.user, [memory.current.text for memory in memories]
+    )
     text = words.prepared(query)
-    found = keywords.best(keywords.terms(text), len(notes), None, words.identifiers(text))
-    return [notes[number] for number in found]
+    found = keywords.best(keywords.terms(text), len(memories), None, words.identifiers(text))
+    return [memories[number] for number in found]

@@ -1,9 +1,9 @@
-"""The stored form of a page of memories.
+"""Divides memories into pages, and defines the stored form of a page.
 
 Every stored field is named here, so renaming something in the code cannot change the format.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from threadkeep.core import names
@@ -11,19 +11,36 @@ from threadkeep.core.entry import well_formed
 from threadkeep.log import codec
 from threadkeep.log.codec import Json
 from threadkeep.memories import lineage
-from threadkeep.memories.rules import SourceMessage, UserMemory, Value
+from threadkeep.memories.rules import Edit, SourceMessage, UserMemory, Value
 
-_LINKED = "linked"
-"""Marks a page whose corrections list the sources of what they corrected."""
+_INHERITS_SOURCES = "linked"
+"""Marks a page whose corrections already list the sources of the values that they replaced."""
 
 
-def dump(notes: Iterable[UserMemory]) -> Json:
-    return {_LINKED: True, "memories": [_dump_note(note) for note in notes]}
+_PAGE_MEMORIES = 100
+
+
+def apply(edit: Edit, before: Sequence[list[UserMemory]]) -> list[list[UserMemory]]:
+    """Return the pages after the edit. Memories stay on their pages, and new ones go at the end."""
+    memories = {memory.id: memory for page in before for memory in page}
+    edit(memories)
+    after = [
+        [memories.pop(memory.id) for memory in page if memory.id in memories] for page in before
+    ]
+    for memory in memories.values():
+        if not after or len(after[-1]) >= _PAGE_MEMORIES:
+            after.append([])
+        after[-1].append(memory)
+    return after
+
+
+def dump(memories: Iterable[UserMemory]) -> Json:
+    return {_INHERITS_SOURCES: True, "memories": [_dump_memory(memory) for memory in memories]}
 
 
 def load(page: Json) -> list[UserMemory]:
-    """Raises NewerData for a field or kind that this release does not know."""
-    for row in codec.known(page, ("v", _LINKED, "memories"))["memories"]:
+    """Parse a page. Raise NewerData for a field or kind that this release does not know."""
+    for row in codec.known(page, ("v", _INHERITS_SOURCES, "memories"))["memories"]:
         codec.known({row["kind"]: None}, ("observation", "profile", "fact"))
         for value in codec.known(row, ("id", "kind", "values"))["values"]:
             codec.known(value, ("text", "sources", "stated_at", "confirmed_at"))
@@ -35,22 +52,27 @@ def load(page: Json) -> list[UserMemory]:
 
 
 def load_known_fields(page: Json) -> list[UserMemory]:
-    notes = [
+    """Parse a page, ignoring any fields that a later release added."""
+    memories = [
         UserMemory(id=row["id"], kind=row["kind"], values=tuple(map(_load_value, row["values"])))
         for row in page["memories"]
     ]
-    return notes if page.get(_LINKED) else [lineage.linked(note) for note in notes]
+    return (
+        memories
+        if page.get(_INHERITS_SOURCES)
+        else [lineage.with_inherited_sources(memory) for memory in memories]
+    )
 
 
-def rewritten(page: Json, notes: Iterable[UserMemory]) -> Json:
-    """The page with only these memories. An unchanged one keeps what a later release added."""
+def rewritten(page: Json, memories: Iterable[UserMemory]) -> Json:
+    """Return the page with only these memories. Unchanged ones keep a later release's fields."""
     rows = dict(zip(load_known_fields(page), page["memories"], strict=True))
-    memories = [rows.get(note) or _dump_note(note) for note in notes]
-    return {"v": page["v"], _LINKED: page.get(_LINKED, False), "memories": memories}
+    kept = [rows.get(memory) or _dump_memory(memory) for memory in memories]
+    return {"v": page["v"], _INHERITS_SOURCES: page.get(_INHERITS_SOURCES, False), "memories": kept}
 
 
 def mentions(value: Any, log_key: str) -> bool:
-    """Whether JSON of any shape holds the id of the conversation whose log has this key."""
+    """Return whether JSON of any shape holds the id of the conversation with this log key."""
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
@@ -58,8 +80,8 @@ def mentions(value: Any, log_key: str) -> bool:
     return isinstance(value, str) and log_key in (value, names.digest(well_formed(value)))
 
 
-def _dump_note(note: UserMemory) -> Json:
-    return {"id": note.id, "kind": note.kind, "values": [_dump_value(v) for v in note.values]}
+def _dump_memory(memory: UserMemory) -> Json:
+    return {"id": memory.id, "kind": memory.kind, "values": [_dump_value(v) for v in memory.values]}
 
 
 def _dump_value(value: Value) -> Json:

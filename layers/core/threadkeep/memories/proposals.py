@@ -1,4 +1,4 @@
-"""What a model proposes to remember, and the checks that a proposal must pass. Pure."""
+"""Checks the memories that a model proposes, and merges those that pass. This module is pure."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -36,7 +36,7 @@ class Proposals(BaseModel):
 
 
 class Finding(NamedTuple):
-    """A proposal whose sources bear it out."""
+    """A proposal whose quotations were found in the messages that it cites."""
 
     kind: Kind
     value: Value
@@ -46,8 +46,8 @@ class Finding(NamedTuple):
     """The sources of what the text takes from the memory that it repeats or replaces."""
 
     @property
-    def note(self) -> UserMemory:
-        """The finding as a memory of its own, with no id yet."""
+    def memory(self) -> UserMemory:
+        """Return the finding as a memory of its own, with no id yet."""
         return UserMemory("", self.kind, (lineage.with_sources(self.value, self.inherited),))
 
 
@@ -57,26 +57,28 @@ def findings(
     known: Mapping[int | None, UserMemory],
     source: Callable[[int], SourceMessage],
 ) -> list[Finding]:
-    """Keep the proposals all of whose quotations are in messages that can ground their kind."""
+    """Keep each proposal whose quotations all occur in messages that its kind may come from."""
     found = []
     for proposal in list(proposals)[:_PER_REPLY]:
         text, cited = well_formed(proposal.text).strip(), proposal.sources
         fits = 0 < len(text) <= rules.TEXT_CHARACTERS and 0 < len(cited) <= rules.SOURCES
-        if fits and all(_bears_out(entries.get(c.seq), c.quote, proposal.kind) for c in cited):
+        if fits and all(_supports(entries.get(c.seq), c.quote, proposal.kind) for c in cited):
             seqs = sorted({citation.seq for citation in cited})
             at = max(entries[seq].created_at for seq in seqs)
             value = Value(text, tuple(map(source, seqs)), at, at)
             repeats, replaces = known.get(proposal.repeats), known.get(proposal.replaces)
             old, said = replaces or repeats, "\n".join(entries[seq].text for seq in seqs)
             inherited = lineage.inherited(old.values, value, said) if old else []
-            # Only the user's own words may reach the profile, and another kind's need not be.
-            if not (old and inherited and proposal.kind == "profile" != old.kind):
+            # A profile comes only from the user's own words, so it must not inherit from another
+            # kind of memory, whose sources can be any message.
+            inherits_other_kind = old and inherited and old.kind != proposal.kind
+            if not (proposal.kind == "profile" and inherits_other_kind):
                 found.append(Finding(proposal.kind, value, repeats, replaces, inherited))
     return found
 
 
-def _bears_out(entry: Entry | None, quote: str, kind: Kind) -> bool:
-    if entry is None or not rules.can_ground(kind, entry):
+def _supports(entry: Entry | None, quote: str, kind: Kind) -> bool:
+    if entry is None or not rules.can_be_source(kind, entry):
         return False
     if kind == "fact" and entry.role == "assistant" and not entry.results:
         return False
@@ -85,28 +87,28 @@ def _bears_out(entry: Entry | None, quote: str, kind: Kind) -> bool:
 
 
 def _letters(text: str) -> str:
-    """Models quote with their own spacing and punctuation."""
+    """Keep only letters and digits, because models quote with their own spacing and punctuation."""
     return "".join(filter(str.isalnum, text.casefold()))
 
 
-def absorb(notes: dict[str, UserMemory], finding: Finding, new_id: str) -> None:
-    """Add the finding, or let it confirm or supersede a memory of its own subject."""
+def merge(memories: dict[str, UserMemory], finding: Finding, new_id: str) -> None:
+    """Add the finding as a new memory, or let it confirm or replace one with the same subject."""
     value = finding.value
-    new = finding.note._replace(id=new_id)
+    new = finding.memory._replace(id=new_id)
 
-    def still(shown: UserMemory | None) -> UserMemory | None:
-        note = notes.get(shown.id) if shown else None
-        return note if note and note.subject == new.subject else None
+    def stored_now(shown: UserMemory | None) -> UserMemory | None:
+        memory = memories.get(shown.id) if shown else None
+        return memory if memory and memory.subject == new.subject else None
 
-    replaced, repeated = still(finding.replaces), still(finding.repeats)
+    replaced, repeated = stored_now(finding.replaces), stored_now(finding.repeats)
     if repeated and finding.repeats and repeated.current.text != finding.repeats.current.text:
-        return  # it has been corrected since the model saw it
-    same = next(iter(rules.twins(new, notes.values())), None if replaced else repeated)
+        return  # It has been corrected since the model saw it.
+    same = next(iter(rules.duplicates(new, memories.values())), None if replaced else repeated)
     if same:
-        notes[same.id] = rules.repeated(same, value.sources, value.confirmed_at)
-    elif any(rules.once_said(note, value) for note in notes.values()):
+        memories[same.id] = rules.repeated(same, value.sources, value.confirmed_at)
+    elif any(rules.has_statement(memory, value) for memory in memories.values()):
         return
     elif replaced:
-        notes[replaced.id] = rules.contradicted(replaced, new.current)
-    elif rules.make_room(notes):
-        notes[new.id] = new
+        memories[replaced.id] = rules.contradicted(replaced, new.current)
+    elif rules.make_room(memories):
+        memories[new.id] = new

@@ -1,4 +1,4 @@
-"""What a context may add from outside its window."""
+"""Chooses the memories and earlier messages that a context may quote from outside its window."""
 
 from itertools import chain, islice, zip_longest
 
@@ -8,7 +8,7 @@ from threadkeep.memories.matching import matching
 from threadkeep.memories.rules import UserMemory
 from threadkeep.memories.user_memories import UserMemories
 from threadkeep.search import words
-from threadkeep.search.finder import Ask, Finder
+from threadkeep.search.finder import Finder, SearchRequest
 from threadkeep.search.passages import Found
 from threadkeep.search.scopes import scope_of
 
@@ -22,47 +22,50 @@ _LEAST_SHARE_OF_BEST = 0.2
 def recollections(
     snapshot: Snapshot, user_id: str | None, query: str | None, budget: int, *, profile: bool
 ) -> list[Recollection]:
-    """Best first. Memories and turns alternate, so that a small budget gets some of each."""
+    """Return the candidates, best first.
+
+    Memories and messages alternate, so that a small budget gets some of each.
+    """
     turns = _turns(snapshot, user_id, query, budget) if query else []
     if user_id is None:
         return turns
     user_memories = UserMemories(snapshot.service, scope_of(snapshot.log, user_id))
-    notes = user_memories.read()
-    matches = matching(snapshot.service, user_memories, notes, query) if query else []
-    own = [note for note in notes if note.kind == "profile"] if profile else []
-    own.sort(key=lambda note: -note.current.confirmed_at)
-    memories = chain(
-        islice(user_memories.each_standing(matches, _MEMORIES), _MEMORIES),
-        islice(user_memories.each_standing(own, _PROFILE), _PROFILE),
+    memories = user_memories.read()
+    matches = matching(snapshot.service, user_memories, memories, query) if query else []
+    own = [memory for memory in memories if memory.kind == "profile"] if profile else []
+    own.sort(key=lambda memory: -memory.current.confirmed_at)
+    chosen = chain(
+        islice(user_memories.each_surviving(matches, _MEMORIES), _MEMORIES),
+        islice(user_memories.each_surviving(own, _PROFILE), _PROFILE),
     )
-    return [item for pair in zip_longest(map(_quoted, memories), turns) for item in pair if item]
+    return [item for pair in zip_longest(map(_quoted, chosen), turns) for item in pair if item]
 
 
 def _turns(snapshot: Snapshot, user_id: str | None, query: str, budget: int) -> list[Recollection]:
     here = snapshot.head.id if snapshot.exists else None
 
     def is_live(hit: Found) -> bool:
-        """It is probably in the window, and then the context leaves it out."""
+        """Return whether the hit is live here. If it is in the window, it is not quoted."""
         return hit.conversation_id == here and hit.passage.seq > snapshot.head.archived_through
 
-    firsts: dict[str, str] = {}
+    first_seen_in: dict[str, str] = {}
 
-    def is_spare(hit: Found) -> bool:
-        """A context quotes a text once, so a fork's copies must not take the place of others."""
-        first = firsts.setdefault(hit.passage.text, hit.conversation_id)
+    def is_uncounted(hit: Found) -> bool:
+        """Leave live hits and forks' copies out of the count, as they may not be quoted."""
+        first = first_seen_in.setdefault(hit.passage.text, hit.conversation_id)
         return first != hit.conversation_id or is_live(hit)
 
-    finder, ask = snapshot.service.part(Finder), Ask(query, _TURNS, is_spare)
+    finder, request = snapshot.service.part(Finder), SearchRequest(query, _TURNS, is_uncounted)
     if user_id is None:
-        hits = finder.in_conversation(snapshot, ask) if here else []
+        hits = finder.in_conversation(snapshot, request) if here else []
     else:
-        hits = finder.in_scope(scope_of(snapshot.log, user_id), ask, also=snapshot.log)
+        hits = finder.in_scope(scope_of(snapshot.log, user_id), request, also=snapshot.log)
     # A fork's copy of this conversation's own message may be in the window.
     own = {hit.passage for hit in hits if hit.conversation_id == here}
     hits = [hit for hit in hits if hit.conversation_id == here or hit.passage not in own]
     floor = _LEAST_SHARE_OF_BEST * next((hit.score for hit in hits if not is_live(hit)), 0)
     surplus = set(islice(filter(is_live, hits), _LIVE_TURNS, None))
-    # A context cuts the middle out of a longer line, and the match may be there.
+    # A context cuts the middle out of a longer line, where the match may be, so take an excerpt.
     characters = max(budget // 16, 128) * 2
     return [
         Recollection(
@@ -76,7 +79,7 @@ def _turns(snapshot: Snapshot, user_id: str | None, query: str, budget: int) -> 
     ]
 
 
-def _quoted(note: UserMemory) -> Recollection:
-    value = note.current
+def _quoted(memory: UserMemory) -> Recollection:
+    value = memory.current
     id, seq = value.sources[0][:2] if value.sources else (None, None)
-    return Recollection(value.text, value.confirmed_at, id, seq, note.kind)
+    return Recollection(value.text, value.confirmed_at, id, seq, memory.kind)

@@ -1,4 +1,4 @@
-"""A memory, and how repeats, contradictions and erasure change it. Pure."""
+"""Defines a memory, and how repeats, contradictions and erasure change it. This module is pure."""
 
 from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
@@ -18,15 +18,17 @@ class SourceMessage(NamedTuple):
     conversation_id: str
     seq: int
     repeat: bool = False
-    """The message only said it again, so the text does not derive from it."""
+    """The message only repeated the memory, so the text does not derive from it."""
     epoch: int = 0
     created_at: float = 0.0
-    """With the epoch, this tells the conversation from others that had its id."""
+    """With the epoch, this tells the conversation apart from others that have used its id."""
     removals: int = 0
-    """The conversation's count when the message was last seen to exist."""
+    """The head's count of removals when the message was last seen to exist."""
 
 
 class Value(NamedTuple):
+    """One wording of a memory, with the messages that it came from."""
+
     text: str
     sources: tuple[SourceMessage, ...]
     stated_at: float
@@ -34,12 +36,12 @@ class Value(NamedTuple):
 
     @property
     def origins(self) -> list[SourceMessage]:
-        """The sources that the text derives from. It is erased with any of them."""
+        """Return the sources that the text derives from. Erasing any of them erases the value."""
         return [source for source in self.sources if not source.repeat]
 
 
 class UserMemory(NamedTuple):
-    """One memory."""
+    """One thing that is remembered about a user, with its earlier values."""
 
     id: str
     kind: Kind
@@ -56,21 +58,27 @@ class UserMemory(NamedTuple):
 
     @property
     def subject(self) -> tuple[Kind, str | None]:
-        """Only memories of one subject merge. An observation is about its own conversation."""
-        own = self.kind == "observation" and self.sources
-        return self.kind, self.sources[0].conversation_id if own else None
+        """Return the kind and, for an observation, its conversation. Only equal subjects merge."""
+        if self.kind == "observation" and self.sources:
+            return self.kind, self.sources[0].conversation_id
+        return self.kind, None
 
 
-Fate = SourceMessage | Literal["erased", "expired"]
+SourceStatus = SourceMessage | Literal["erased", "expired"]
+"""The source, brought up to date, if its message still exists. Otherwise, why it does not."""
+
+MemoriesById = dict[str, UserMemory]
+Edit = Callable[[MemoriesById], object]
+"""Changes the memories in place. It is called again whenever a commit is retried."""
 
 
-def plain(text: str) -> str:
-    """The text without the differences that do not make it another statement."""
+def normalised(text: str) -> str:
+    """Return the text without differences of case, spacing or final punctuation."""
     return one_line(text).casefold().rstrip(".!。 ")
 
 
-def can_ground(kind: Kind, entry: Entry) -> bool:
-    """Only the user's own words say who the user is."""
+def can_be_source(kind: Kind, entry: Entry) -> bool:
+    """Return whether this kind may cite the message. A profile needs the user's own words."""
     return kind != "profile" or (entry.role == "user" and bool(own_words(entry)))
 
 
@@ -78,62 +86,69 @@ def own_words(entry: Entry) -> str:
     return "\n".join(part.text for part in entry.reading.parts if part.kind == "text")
 
 
-def twins(new: UserMemory, notes: Iterable[UserMemory]) -> list[UserMemory]:
-    text = plain(new.current.text)
-    return [n for n in notes if plain(n.current.text) == text and n.subject == new.subject]
+def duplicates(new: UserMemory, memories: Iterable[UserMemory]) -> list[UserMemory]:
+    text = normalised(new.current.text)
+    return [m for m in memories if normalised(m.current.text) == text and m.subject == new.subject]
 
 
-def make_room(notes: dict[str, UserMemory]) -> bool:
-    """Say whether one more fits. At the limit, the stalest observation gives way."""
-    if len(notes) < PER_USER:
+def make_room(memories: dict[str, UserMemory]) -> bool:
+    """Return whether one more memory fits. At the limit, evict the stalest observation."""
+    if len(memories) < PER_USER:
         return True
-    observations = [note for note in notes.values() if note.kind == "observation"]
+    observations = [memory for memory in memories.values() if memory.kind == "observation"]
     if observations:
-        del notes[min(observations, key=lambda note: note.current.confirmed_at).id]
+        del memories[min(observations, key=lambda memory: memory.current.confirmed_at).id]
     return bool(observations)
 
 
-def repeated(note: UserMemory, sources: Iterable[SourceMessage], at: float) -> UserMemory:
-    """The memory, confirmed. It keeps the sources of its text and the latest repeats."""
-    value = note.current
+def repeated(memory: UserMemory, sources: Iterable[SourceMessage], at: float) -> UserMemory:
+    """Return the memory as confirmed at `at`. It keeps its origins and the latest repeats."""
+    value = memory.current
     known = {source[:2] for source in value.sources}
     merged = [*value.sources, *(s._replace(repeat=True) for s in sources if s[:2] not in known)]
     dropped = [source for source in merged if source.repeat][: max(len(merged) - SOURCES, 0)]
     kept = tuple(source for source in merged if source not in dropped)
     value = value._replace(sources=kept, confirmed_at=max(value.confirmed_at, at))
-    return note._replace(values=(*note.values[:-1], value))
+    return memory._replace(values=(*memory.values[:-1], value))
 
 
-def corrected(note: UserMemory, value: Value) -> UserMemory:
-    """The memory with this as its current value."""
-    if value.text == note.current.text:
-        return repeated(note, value.sources, value.confirmed_at)
-    return note._replace(values=(*note.values[-HISTORY:], value))
+def corrected(memory: UserMemory, value: Value) -> UserMemory:
+    """Return the memory with this as its current value."""
+    if value.text == memory.current.text:
+        return repeated(memory, value.sources, value.confirmed_at)
+    return memory._replace(values=(*memory.values[-HISTORY:], value))
 
 
-def once_said(note: UserMemory, value: Value) -> bool:
-    """Whether this very statement is in the memory, as when a job runs twice."""
-    return any((old.text, old.stated_at) == (value.text, value.stated_at) for old in note.values)
+def has_statement(memory: UserMemory, value: Value) -> bool:
+    """Return whether the memory already holds this text and time, as when a job runs twice."""
+    return any((old.text, old.stated_at) == (value.text, value.stated_at) for old in memory.values)
 
 
-def contradicted(note: UserMemory, value: Value) -> UserMemory:
-    """The later statement is current, in whatever order the conversations were read."""
-    if value.stated_at >= note.current.confirmed_at:
-        return corrected(note, value)
-    history = sorted((*note.values[:-1], value), key=lambda old: old.stated_at)
-    return note._replace(values=(*history[-HISTORY:], note.current))
+def contradicted(memory: UserMemory, value: Value) -> UserMemory:
+    """Return the memory with the value added.
 
-
-def surviving(note: UserMemory, fate: Callable[[SourceMessage], Fate]) -> UserMemory | None:
-    """What is left once values that derive from erased messages are gone.
-
-    Expiry takes observations along. The profile and facts stay, without their sources.
+    The later statement becomes current, in whatever order the conversations were read.
     """
-    fatal = ("erased", "expired") if note.kind == "observation" else ("erased",)
+    if value.stated_at >= memory.current.confirmed_at:
+        return corrected(memory, value)
+    history = sorted((*memory.values[:-1], value), key=lambda old: old.stated_at)
+    return memory._replace(values=(*history[-HISTORY:], memory.current))
+
+
+def surviving(
+    memory: UserMemory, status: Callable[[SourceMessage], SourceStatus]
+) -> UserMemory | None:
+    """Return the memory without the values that derive from erased messages, or None if none is
+    left.
+
+    When a source expires, an observation is removed too. A profile or a fact stays, and only loses
+    that source.
+    """
+    fatal = ("erased", "expired") if memory.kind == "observation" else ("erased",)
     values = []
-    for value in note.values:
-        fates = [(source, fate(source)) for source in value.sources]
-        if not any(now in fatal and not source.repeat for source, now in fates):
-            sources = tuple(now for _, now in fates if isinstance(now, SourceMessage))
+    for value in memory.values:
+        statuses = [(source, status(source)) for source in value.sources]
+        if not any(now in fatal and not source.repeat for source, now in statuses):
+            sources = tuple(now for _, now in statuses if isinstance(now, SourceMessage))
             values.append(value._replace(sources=sources))
-    return note._replace(values=tuple(values)) if values else None
+    return memory._replace(values=tuple(values)) if values else None

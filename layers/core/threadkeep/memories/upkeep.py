@@ -1,4 +1,4 @@
-"""The worker's part in search and memories: erase, index and extract, behind each conversation."""
+"""The worker's jobs for search and memories: scrubbing erased text, indexing and extraction."""
 
 from threadkeep import telemetry
 from threadkeep.core.head import Cleanup
@@ -16,13 +16,13 @@ __all__ = ["Cursor", "Upkeep", "cursor_of", "progress_of"]
 
 
 def progress_of(snapshot: Snapshot) -> ExtractionProgress:
-    # Erasing messages answers with the status, which must not fail then.
+    """Return how far extraction has got with this conversation."""
+    # The reply to erasing a message includes this progress, so a later release's cursor is not
+    # an error while an erase is under way.
     cursor = cursor_of(snapshot.service, snapshot.log, refuse_newer=not snapshot.head.hidden)
-    return (
-        cursor.extraction
-        if cursor and cursor.identity == Identity.of(snapshot.head)
-        else ExtractionProgress()
-    )
+    if cursor and cursor.identity == Identity.of(snapshot.head):
+        return cursor.extraction
+    return ExtractionProgress()
 
 
 def _extract(snapshot: Snapshot, before: ExtractionProgress) -> ExtractionProgress:
@@ -34,12 +34,17 @@ def _extract(snapshot: Snapshot, before: ExtractionProgress) -> ExtractionProgre
 
 
 class Upkeep(Follower):
-    """A follower, and the job for a user."""
+    """Keeps the index and the memories up to date with each conversation.
+
+    It also runs the job for a user, which maintains the user's index and memories as a whole. Every
+    step is safe to repeat.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
 
     def follow(self, snapshot: Snapshot) -> float | None:
+        """Scrub, index and extract as far as each is due. Return when to be called again."""
         log, head = snapshot.log, snapshot.head
         cursor = cursor_of(self._service, log)
         if cursor and (head.id is None or cursor.identity != Identity.of(head)):
@@ -50,12 +55,12 @@ class Upkeep(Follower):
         if head.id is None:
             Indexer(self._service, log).collect()
             return None
-        cursor = self._scrubbed(snapshot, cursor or Cursor(Identity.of(head), log))
+        cursor = self._catch_up(snapshot, cursor or Cursor(Identity.of(head), log))
         indexer = Indexer.of(snapshot)
         uses_index = cursor.indexed or indexer.is_due(snapshot, 0)
-        if uses_index and (build := indexer.build()) != cursor.build:
+        if uses_index and (build := indexer.build_id()) != cursor.build:
             cursor = self.save(log, cursor._replace(build=build, indexed=0))
-        # The mark goes on before the slow steps and comes off after them.
+        # The conversation stays marked active during the slow steps, so searches read its log.
         is_marked = indexer.activate(snapshot, cursor.indexed)
         if indexer.is_due(snapshot, cursor.indexed):
             with (
@@ -71,7 +76,7 @@ class Upkeep(Follower):
                 log, cursor._replace(extraction=_extract(snapshot, cursor.extraction))
             )
         times = [
-            indexer.rest(snapshot, cursor.indexed, is_marked=is_marked),
+            indexer.deactivate_if_done(snapshot, cursor.indexed, is_marked=is_marked),
             extraction.due_at(snapshot, cursor.extraction),
             snapshot.now if cursor.scope == log and indexer.embed_more() else None,
         ]
@@ -84,19 +89,21 @@ class Upkeep(Follower):
         self._scrub(snapshot.log, scope_of(snapshot.log, snapshot.head.user_id))
 
     def forget(self, snapshot: Snapshot, cleanup: Cleanup) -> None:
-        cursor, scope = (
-            cursor_of(self._service, snapshot.log),
-            scope_of(snapshot.log, cleanup.user_id),
-        )
+        cursor = cursor_of(self._service, snapshot.log)
+        scope = scope_of(snapshot.log, cleanup.user_id)
         if cursor and cleanup.user_id is None:
-            scope = cursor.scope  # A damaged log may not have told whose it was.
+            scope = cursor.scope  # If the log was damaged, only the cursor knows the user.
         self._scrub(snapshot.log, scope)
         exclusions.clear(self._service, snapshot.log, cleanup.epoch)
         if cursor is None or cursor.identity.epoch == cleanup.epoch:
             cursors.remove(self._service, snapshot.log)
 
     def tend(self, user: str) -> bool:
-        """Embed one more pack or, with none left, sweep. Say whether there is more to do."""
+        """Run one step of a user's job, and return whether there is more to do.
+
+        It continues a rebuild and embeds one more pack. Once no pack is left to embed, it removes
+        what crashed writers left.
+        """
         indexer = Indexer(self._service, user)
         indexer.announce()
         if indexer.embed_more():
@@ -105,8 +112,8 @@ class Upkeep(Follower):
         UserMemories(self._service, user).collect()
         return False
 
-    def _scrubbed(self, snapshot: Snapshot, cursor: Cursor) -> Cursor:
-        """Catch up with erased messages, and with the conversation's getting a user."""
+    def _catch_up(self, snapshot: Snapshot, cursor: Cursor) -> Cursor:
+        """Scrub newly erased messages, and switch index if the conversation has got a user."""
         log, removals = snapshot.log, snapshot.head.removals
         scope = scope_of(log, snapshot.head.user_id)
         if cursor.scope != scope:

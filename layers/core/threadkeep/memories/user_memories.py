@@ -1,8 +1,7 @@
-"""A user's memories in the store: pages on a shelf, and a row that lists the user."""
+"""Reads, changes and erases one user's memories, which are stored as pages in a `BlobList`."""
 
-import logging
 import secrets
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import islice
@@ -11,37 +10,29 @@ from typing import TypeVar
 from threadkeep.concurrency import Cache
 from threadkeep.core import limits, names
 from threadkeep.core.errors import DamagedData, NewerData
-from threadkeep.core.ports import Row
-from threadkeep.log import codec
 from threadkeep.log.service import Service, Snapshot
-from threadkeep.memories import exclusions, pages, rules
-from threadkeep.memories.rules import Fate, SourceMessage, UserMemory
+from threadkeep.memories import exclusions, pages, rules, salvage, sources
+from threadkeep.memories.rules import Edit, MemoriesById, UserMemory
+from threadkeep.memories.user_list import UserListRow
+from threadkeep.memories.user_list import users as users
 from threadkeep.search.blob_list import (
     Blob,
     BlobList,
     Contents,
-    Missing,
     NewBlob,
     Revision,
     Unreadable,
 )
 from threadkeep.search.parallel import fetch_all
-from threadkeep.search.scopes import Identity, key_of, log_of, logs_of, unless_unreadable
-
-logger = logging.getLogger("threadkeep")
+from threadkeep.search.scopes import Identity, key_of, log_of
 
 T = TypeVar("T")
 
-MemoriesById = dict[str, UserMemory]
-Edit = Callable[[MemoriesById], object]
-"""Changes the memories in place. It may be called more than once."""
-
-_PAGE_NOTES = 100
 _CACHE_BYTES = 16 * limits.MB
 
 
 class _Pages:
-    """Parsed pages. A page never changes, so a cached one is never stale."""
+    """Caches parsed pages. A page never changes, so a cached one is never stale."""
 
     def __init__(self, service: Service) -> None:
         self._cache: Cache[tuple[str, str], list[UserMemory]] = Cache(_CACHE_BYTES, _size)
@@ -53,64 +44,56 @@ class _Pages:
 
 
 class UserMemories:
-    """`user` is the user's storage name."""
+    """The memories of the user whose storage name is `user`.
+
+    Every change is a compare-and-set, so concurrent writers lose nothing. Stored memories can
+    outlast an erased message until the worker scrubs them, so pass them through `surviving` before
+    showing them.
+    """
 
     def __init__(self, service: Service, user: str) -> None:
         self._service, self.user = service, user
         self.blob_list = BlobList(service, f"{user}/memories")
-        self._listing = _users(names.tenant_of(user)), key_of(user)
+        self._list_row = UserListRow(service, user)
 
     def read(self) -> list[UserMemory]:
-        """All that is stored, oldest first. Show only what `standing` leaves of it."""
-        revision = self.blob_list.read(expected=self._is_listed)
+        """Return all stored memories, oldest first, without checking their sources."""
+        revision = self.blob_list.read(expected=self._list_row.exists)
         with self._reporting_damage():
-            return [note for page in self.blob_list.using(self._pages, revision) for note in page]
+            return [
+                memory for page in self.blob_list.using(self._pages, revision) for memory in page
+            ]
 
-    def standing(self, notes: Collection[UserMemory]) -> list[UserMemory]:
-        """The memories as they stand now, without what the worker has yet to erase."""
-        cited: dict[str, set[SourceMessage]] = {}
-        for note in notes:
-            for source in note.sources:
-                cited.setdefault(source.conversation_id, set()).add(source)
+    def surviving(self, memories: Collection[UserMemory]) -> list[UserMemory]:
+        """Return these memories without whatever derives from erased messages."""
+        return sources.surviving(self._service, self.user, memories)
 
-        def look_up(id: str) -> dict[SourceMessage, Fate]:
-            read = partial(unless_unreadable, self._service, log_of(self.user, names.digest(id)))
-            if fates := read(lambda snapshot: {s: _fate(snapshot, s) for s in cited[id]}):
-                return fates
-            # A source that damage keeps from being read has not been erased.
-            return {s: read(partial(_fate, source=s)) or s for s in cited[id]}
+    def each_surviving(self, memories: Iterable[UserMemory], batch: int) -> Iterator[UserMemory]:
+        """Yield what `surviving` returns, but check only `batch` memories at a time, as needed."""
+        remaining = iter(memories)
+        while taken := list(islice(remaining, batch)):
+            yield from self.surviving(taken)
 
-        fates = {
-            s: fate
-            for found in fetch_all(self._service, look_up, cited)
-            for s, fate in found.items()
-        }
-        return [left for note in notes if (left := rules.surviving(note, fates.__getitem__))]
+    def duplicate_of(self, new: UserMemory, memories: MemoriesById) -> UserMemory | None:
+        """Return the surviving memory that already says the same as `new`, if there is one."""
+        self.drop_erased(memories, rules.duplicates(new, memories.values()))
+        return next(iter(rules.duplicates(new, memories.values())), None)
 
-    def each_standing(self, notes: Iterable[UserMemory], batch: int) -> Iterator[UserMemory]:
-        """Like `standing`, checking no more than is taken."""
-        rest = iter(notes)
-        while some := list(islice(rest, batch)):
-            yield from self.standing(some)
-
-    def twin_of(self, new: UserMemory, notes: MemoriesById) -> UserMemory | None:
-        """The standing memory that already says this."""
-        self.settle(notes, rules.twins(new, notes.values()))
-        return next(iter(rules.twins(new, notes.values())), None)
-
-    def settle(self, notes: MemoriesById, doubtful: Collection[UserMemory]) -> None:
-        """Replace these memories by what stands of them."""
-        left = {note.id: note for note in self.standing(doubtful)}
-        for note in doubtful:
-            if note.id not in left:
-                del notes[note.id]
-        notes.update(left)
+    def drop_erased(self, memories: MemoriesById, to_check: Collection[UserMemory]) -> None:
+        """Replace each of `to_check` in `memories` by what survives of it, or remove it."""
+        left = {memory.id: memory for memory in self.surviving(to_check)}
+        for memory in to_check:
+            if memory.id not in left:
+                del memories[memory.id]
+        memories.update(left)
 
     def change(self, user_id: str, edit: Edit) -> None:
+        """Apply the edit and commit it. The user is listed before their first memory is stored."""
+
         def decide(revision: Revision) -> Contents | None:
             contents = self._edited(edit, revision)
             if contents and not revision.blobs and revision.position:
-                self._service.store.put(*self._listing, codec.pack({"id": user_id}))
+                self._list_row.add(user_id)
             return None if tuple(contents) == revision.blobs else contents
 
         with self._reporting_damage():
@@ -122,28 +105,34 @@ class UserMemories:
         self._unlist_if_empty()
 
     def collect(self) -> None:
-        """Remove what crashed writers left. With the list damaged, any page may be a live one."""
+        """Remove the pages that crashed writers left.
+
+        If the list is unreadable, nothing is removed, because any page might be in use.
+        """
         with suppress(Unreadable):
             self.blob_list.collect()
 
-    def _is_listed(self) -> bool:
-        return self._service.store.get(*self._listing) is not None
-
     def _unlist_if_empty(self) -> None:
-        revision, store, (users, key) = self.blob_list.read(), self._service.store, self._listing
-        if revision.position and not revision.blobs and (row := store.get(users, key)) is not None:
-            store.delete(users, [key])
-            # A writer that listed the user just before must lose its claim, or be listed again.
-            self.blob_list.change(lambda revision: revision.blobs)
-            if self.blob_list.read().blobs:
-                store.put(users, key, row)
-            store.purge()
+        revision = self.blob_list.read()
+        if not revision.position or revision.blobs:
+            return
+        row = self._list_row.remove()
+        if row is None:
+            return
+        # A writer may have listed the user just before. Committing a revision makes that writer
+        # retry and list the user again. If it has already committed, the row is restored here.
+        self.blob_list.change(lambda revision: revision.blobs)
+        if self.blob_list.read().blobs:
+            self._list_row.restore(row)
+        self._service.store.purge()
 
     def delete(self, id: str) -> None:
-        """Erase a memory for good: its messages are not read for memories again."""
+        """Erase a memory, and exclude its messages from extraction so it cannot come back."""
 
-        def edit(notes: MemoriesById) -> None:
-            for source in notes.pop(id).sources if id in notes else ():
+        def edit(memories: MemoriesById) -> None:
+            if id not in memories:
+                return
+            for source in memories.pop(id).sources:
                 log = log_of(self.user, names.digest(source.conversation_id))
                 identity = Identity(source.epoch, source.created_at)
                 exclusions.exclude(self._service, log, identity, source.seq, source.seq)
@@ -155,19 +144,24 @@ class UserMemories:
     def scrub(self, log: str) -> None:
         """Erase what derives from messages that this log no longer has."""
 
-        def edit(notes: MemoriesById) -> None:
-            ids = {source.conversation_id for note in notes.values() for source in note.sources}
+        def edit(memories: MemoriesById) -> None:
+            ids = {
+                source.conversation_id for memory in memories.values() for source in memory.sources
+            }
             own = {id for id in ids if names.digest(id) == key_of(log)}
-            citing = (n for n in notes.values() if any(s.conversation_id in own for s in n.sources))
-            self.settle(notes, list(citing))
+            citing = (
+                m for m in memories.values() if any(s.conversation_id in own for s in m.sources)
+            )
+            self.drop_erased(memories, list(citing))
 
         try:
             self.blob_list.erase(partial(self._edited, edit))
         except Unreadable:
-            self.blob_list.erase(partial(self._salvaged, edit, log), repairing=True)
+            self.blob_list.erase(partial(salvage.edited, self.blob_list, edit, log), repairing=True)
         self._unlist_if_empty()
 
     def reading(self, conversation_id: str, use: Callable[[Snapshot], T]) -> T:
+        """Call `use` with a snapshot of a conversation in this user's tenant."""
         return self._service.using(log_of(self.user, names.digest(conversation_id)), use)
 
     @contextmanager
@@ -188,132 +182,20 @@ class UserMemories:
         )
 
     def _edited(self, edit: Edit, revision: Revision) -> Contents:
-        """Only the pages that the edit changed are written anew."""
+        """Return the list of pages after the edit. Only the pages that changed are rewritten."""
         before = self._pages(revision)
         return [
             revision.blobs[index]
             if [page] == before[index : index + 1]
             else NewBlob(pages.dump(page))
-            for index, page in enumerate(_applied(edit, before))
+            for index, page in enumerate(pages.apply(edit, before))
             if page
         ]
-
-    def _salvaged(self, edit: Edit, log: str, revision: Revision) -> Contents:
-        """Like `_edited`, for erasing from memories that cannot all be read.
-
-        A damaged page may hold the text that is to be erased, so it goes.
-        """
-        opaque: list[Blob] = []
-        readable: list[tuple[Blob, codec.Json, list[UserMemory]]] = []
-        for blob, page in self._intact_pages(revision):
-            try:
-                with codec.decoding(blob.name):
-                    readable.append((blob, page, pages.load_known_fields(page)))
-            except DamagedData:
-                is_newer = isinstance(page.get("v"), int) and page["v"] > codec.VERSION
-                if is_newer and not pages.mentions(page, key_of(log)):
-                    opaque.append(blob)
-                else:
-                    logger.warning("erasing the unreadable page %s of %s", blob.name, self.user)
-        after = _applied(edit, [notes for _, _, notes in readable])
-        edited = (
-            blob if notes == before else NewBlob(pages.rewritten(page, notes))
-            for (blob, page, before), notes in zip(readable, after, strict=True)
-            if notes
-        )
-        return [*edited, *opaque]
-
-    def _intact_pages(self, revision: Revision) -> list[tuple[Blob, codec.Json]]:
-        """Where the list is unreadable or names a missing page, the archive's own is used."""
-
-        def load(blobs: Iterable[Blob], *, is_listed: bool) -> list[tuple[Blob, codec.Json]]:
-            found = []
-            for blob in blobs:
-                try:
-                    found.append((blob, self.blob_list.load(blob, dict, any_version=True)))
-                except Unreadable as error:
-                    if is_listed and isinstance(error, Missing):
-                        raise
-                    logger.warning("erasing the damaged page of memories %s", error)
-            return found
-
-        if not revision.is_flawed:
-            with suppress(Missing):
-                return load(revision.blobs, is_listed=True)
-        logger.warning("listing the memories of %s again from the pages that are left", self.user)
-        stamps = self.blob_list.stored()
-        committed = (blob for blob, stamp in stamps.items() if stamp <= revision.position)
-        return load(sorted(committed, key=stamps.__getitem__), is_listed=False)
-
-
-def _applied(edit: Edit, before: Sequence[list[UserMemory]]) -> list[list[UserMemory]]:
-    """The pages after the edit. Memories stay on their pages, and new ones go at the end."""
-    notes = {note.id: note for page in before for note in page}
-    edit(notes)
-    after = [[notes.pop(note.id) for note in page if note.id in notes] for page in before]
-    for note in notes.values():
-        if not after or len(after[-1]) >= _PAGE_NOTES:
-            after.append([])
-        after[-1].append(note)
-    return after
 
 
 def new_id() -> str:
     return f"mem_{secrets.token_hex(12)}"
 
 
-def source_of(snapshot: Snapshot, seq: int) -> SourceMessage:
-    return SourceMessage(
-        snapshot.head.id or "", seq, False, *Identity.of(snapshot.head), snapshot.head.removals
-    )
-
-
-def users(service: Service, tenant_slug: str, after: str | None, only: str | None) -> Iterator[str]:
-    """The users who have memories stored, in a stable order."""
-    partition = _users(tenant_slug)
-    start = "" if after is None else f"{names.digest(after)}-"
-    if only is None:
-        for row in service.store.scan(partition, start=start):
-            if (id := _user_id(service, tenant_slug, row)) is not None:
-                yield id
-    elif names.digest(only) >= start and service.store.get(partition, names.digest(only)):
-        yield only
-
-
-def _user_id(service: Service, tenant_slug: str, row: Row) -> str | None:
-    """The id in a row of the list or, if that is damaged, in one of the user's conversations."""
-    with suppress(DamagedData), codec.decoding(row.key):
-        if names.digest(id := codec.unpack(row.value)["id"]) == row.key:
-            return str(id)
-    user = f"{tenant_slug}/u/{row.key}"
-    for log in logs_of(service, user):
-        owner = unless_unreadable(service, log, lambda snapshot: snapshot.head.user_id)
-        if owner is not None and names.digest(owner) == row.key:
-            return owner
-    logger.warning("leaving %s out of the list of users, as the row with its id is damaged", user)
-    return None
-
-
-def _users(tenant_slug: str) -> str:
-    return f"{tenant_slug}/remembered"
-
-
-def _fate(snapshot: Snapshot, source: SourceMessage) -> Fate:
-    head = snapshot.head
-    if head.id is None or Identity.of(head) != (source.epoch, source.created_at):
-        expired = any(old.expired and old.epoch == source.epoch for old in head.cleanups)
-        # An erase leaves a tombstone. Only a store that expires logs itself takes epochs back.
-        dropped = head.epoch < source.epoch + (head.id is not None)
-        return "expired" if expired or dropped else "erased"
-    if head.removals != source.removals:
-        # Read as of the last append, so that an erase just before the deadline still counts.
-        then = Snapshot(
-            snapshot.service, snapshot.log, snapshot.state, snapshot.state.counters.appended_at
-        )
-        if head.hides(source.seq) or not any(then.entries(source.seq, source.seq)):
-            return "erased"
-    return source._replace(removals=head.removals) if snapshot.exists else "expired"
-
-
 def _size(page: Iterable[UserMemory]) -> int:
-    return sum(400 + len(v.text) + 200 * len(v.sources) for note in page for v in note.values)
+    return sum(400 + len(v.text) + 200 * len(v.sources) for memory in page for v in memory.values)

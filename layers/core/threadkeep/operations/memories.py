@@ -1,4 +1,4 @@
-"""A user's long-term memories, by hand."""
+"""The operations that list, add, correct and erase a user's long-term memories."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -13,23 +13,28 @@ from threadkeep.core.reply import Reply
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.memories import lineage, rules
-from threadkeep.memories.rules import Kind, SourceMessage, UserMemory, Value
-from threadkeep.memories.user_memories import MemoriesById, UserMemories, new_id, source_of
+from threadkeep.memories.rules import Kind, MemoriesById, SourceMessage, UserMemory, Value
+from threadkeep.memories.sources import source_of
+from threadkeep.memories.user_memories import UserMemories, new_id
 from threadkeep.operations.conversations import Deleted
 from threadkeep.operations.operation import Id, Seq, Time, operation, time_of, user_for
-from threadkeep.operations.search import MENDED, Query
+from threadkeep.operations.paging import fill_page
+from threadkeep.operations.search import WELL_FORMED, Query
 from threadkeep.operations.users import AboutUser
 from threadkeep.search.scopes import identity_in
 
 
-def _readable(text: str) -> str:
+def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be blank")
     return text
 
 
 Text = Annotated[
-    str, Field(min_length=1, max_length=rules.TEXT_CHARACTERS), MENDED, AfterValidator(_readable)
+    str,
+    Field(min_length=1, max_length=rules.TEXT_CHARACTERS),
+    WELL_FORMED,
+    AfterValidator(_not_blank),
 ]
 
 
@@ -98,57 +103,49 @@ class MemoryUpdate(AboutMemory):
 def list_memories(service: Service, caller: Principal, request: MemoryListing) -> MemoryPage:
     """List a user's memories by id or, with a query, best first."""
     user_memories = _user_memories(service, caller, request)
-    notes = user_memories.read()
+    memories = user_memories.read()
     if request.query:
         with no_fork():
             from threadkeep.memories.matching import matching
 
-        notes = matching(service, user_memories, notes, request.query)
-        ids = [note.id for note in notes]
-        notes = notes[ids.index(request.after) + 1 :] if request.after in ids else notes
+        memories = matching(service, user_memories, memories, request.query)
+        ids = [memory.id for memory in memories]
+        memories = memories[ids.index(request.after) + 1 :] if request.after in ids else memories
     else:
-        notes = sorted(note for note in notes if note.id > (request.after or ""))
-    wanted = (note for note in notes if request.kind in (None, note.kind))
-    data: list[StoredMemory] = []
-    size = 0
-    for memory in map(_shown, user_memories.each_standing(wanted, request.limit + 1)):
-        size += len(memory.model_dump_json().encode())
-        if len(data) == request.limit or size > limits.PAGE_BYTES:
-            return MemoryPage(data=data, has_more=True)
-        data.append(memory)
-    return MemoryPage(data=data, has_more=False)
+        memories = sorted(memory for memory in memories if memory.id > (request.after or ""))
+    wanted = (memory for memory in memories if request.kind in (None, memory.kind))
+    replies = map(_reply_of, user_memories.each_surviving(wanted, request.limit + 1))
+    page = fill_page(replies, request.limit, lambda reply: len(reply.model_dump_json().encode()))
+    return MemoryPage(data=page.items, has_more=page.has_more)
 
 
 @operation("POST", "/v1/users/{user_id}/memories", retry_safe=True)
 def add_memory(service: Service, caller: Principal, request: NewMemory) -> StoredMemory:
     """Add a memory, or restore an exported one. A repeat merges, so this is safe to retry."""
-    user_memories, id, now = (
-        _user_memories(service, caller, request),
-        request.id or new_id(),
-        service.clock(),
-    )
+    user_memories = _user_memories(service, caller, request)
+    id, now = request.id or new_id(), service.clock()
     cited = [request.source, *request.sources] if request.source else request.sources
     results: list[UserMemory] = []
 
-    def edit(notes: MemoriesById) -> None:
+    def edit(memories: MemoriesById) -> None:
         value = _value(user_memories, request.kind, request.text, cited, now, request)
         history = (
             _value(user_memories, request.kind, v.text, v.sources, now, v) for v in request.history
         )
-        new = lineage.linked(UserMemory(id, request.kind, (*history, value)))
-        old = _earlier(user_memories, notes, new, by_id=request.id is not None)
+        new = lineage.with_inherited_sources(UserMemory(id, request.kind, (*history, value)))
+        old = _existing(user_memories, memories, new, by_id=request.id is not None)
         if old is None:
-            if not rules.make_room(notes):
+            if not rules.make_room(memories):
                 raise TooLarge(f"a user may have {rules.PER_USER:,} memories; delete some first")
-            notes[id] = new
+            memories[id] = new
         elif request.id is None:
-            notes[old.id] = rules.repeated(old, value.sources, value.confirmed_at)
+            memories[old.id] = rules.repeated(old, value.sources, value.confirmed_at)
         elif all(known.text != value.text for known in old.values):
             raise Conflict("id: another memory has this id", "id")
-        results.append(notes[old.id if old else id])
+        results.append(memories[old.id if old else id])
 
     user_memories.change(request.user_id, edit)
-    return _shown(results[-1])
+    return _reply_of(results[-1])
 
 
 @operation("PATCH", "/v1/users/{user_id}/memories/{memory_id}")
@@ -157,34 +154,36 @@ def update_memory(service: Service, caller: Principal, request: MemoryUpdate) ->
     user_memories, now = _user_memories(service, caller, request), service.clock()
     results: list[UserMemory] = []
 
-    def edit(notes: MemoriesById) -> None:
-        note = _required(user_memories, notes, request.memory_id)
-        if request.kind not in (None, note.kind):
-            note = note._replace(kind=request.kind)
-            for source in note.sources:
-                _checked(
-                    user_memories, note.kind, source.conversation_id, source.seq, source.repeat
+    def edit(memories: MemoriesById) -> None:
+        memory = _required(user_memories, memories, request.memory_id)
+        if request.kind not in (None, memory.kind):
+            memory = memory._replace(kind=request.kind)
+            for source in memory.sources:
+                _checked_source(
+                    user_memories, memory.kind, source.conversation_id, source.seq, source.repeat
                 )
         cited = [request.source] if request.source else []
-        value = _value(user_memories, note.kind, request.text or note.current.text, cited, now)
-        if value.text != note.current.text:
+        value = _value(user_memories, memory.kind, request.text or memory.current.text, cited, now)
+        if value.text != memory.current.text:
             said = "\n".join(
                 _message(user_memories, s.conversation_id, s.seq)[1].text for s in cited
             )
-            value = lineage.with_sources(value, lineage.inherited(note.values, value, said))
-        at = max(now, note.current.confirmed_at)
-        notes[note.id] = rules.corrected(note, value._replace(stated_at=at, confirmed_at=at))
-        results.append(notes[note.id])
+            value = lineage.with_sources(value, lineage.inherited(memory.values, value, said))
+        at = max(now, memory.current.confirmed_at)
+        memories[memory.id] = rules.corrected(memory, value._replace(stated_at=at, confirmed_at=at))
+        results.append(memories[memory.id])
 
     user_memories.change(request.user_id, edit)
-    return _shown(results[-1])
+    return _reply_of(results[-1])
 
 
 @operation("DELETE", "/v1/users/{user_id}/memories/{memory_id}")
 def delete_memory(service: Service, caller: Principal, request: AboutMemory) -> Deleted:
     """Erase a memory with its history. The messages that it came from stay."""
     user_memories = _user_memories(service, caller, request)
-    _required(user_memories, {note.id: note for note in user_memories.read()}, request.memory_id)
+    _required(
+        user_memories, {memory.id: memory for memory in user_memories.read()}, request.memory_id
+    )
     user_memories.delete(request.memory_id)
     return Deleted(id=request.memory_id, object="memory.deleted")
 
@@ -194,19 +193,21 @@ def _user_memories(service: Service, caller: Principal, request: AboutUser) -> U
     return UserMemories(service, names.user_name(names.slug(caller.tenant), request.user_id))
 
 
-def _required(user_memories: UserMemories, notes: MemoriesById, id: str) -> UserMemory:
-    for note in user_memories.standing([notes[id]] if id in notes else []):
-        return note
-    raise NotFound("there is no such memory", "memory_id")
+def _required(user_memories: UserMemories, memories: MemoriesById, id: str) -> UserMemory:
+    found = user_memories.surviving([memories[id]]) if id in memories else []
+    if not found:
+        raise NotFound("there is no such memory", "memory_id")
+    return found[0]
 
 
-def _earlier(
-    user_memories: UserMemories, notes: MemoriesById, new: UserMemory, *, by_id: bool
+def _existing(
+    user_memories: UserMemories, memories: MemoriesById, new: UserMemory, *, by_id: bool
 ) -> UserMemory | None:
+    """Return the surviving memory that has the id of `new` or, without `by_id`, its text."""
     if not by_id:
-        return user_memories.twin_of(new, notes)
-    user_memories.settle(notes, [notes[new.id]] if new.id in notes else [])
-    return notes.get(new.id)
+        return user_memories.duplicate_of(new, memories)
+    user_memories.drop_erased(memories, [memories[new.id]] if new.id in memories else [])
+    return memories.get(new.id)
 
 
 def _value(
@@ -217,9 +218,12 @@ def _value(
     now: float,
     times: NewMemory | MemoryValue | None = None,
 ) -> Value:
+    """Build a value with checked sources. Its times default to its latest source's, or to `now`."""
     if len(cited) > rules.SOURCES:
         raise InvalidRequest(f"sources: a memory may have {rules.SOURCES}", "sources")
-    found = dict(_checked(user_memories, kind, s.conversation_id, s.seq, s.repeat) for s in cited)
+    found = dict(
+        _checked_source(user_memories, kind, s.conversation_id, s.seq, s.repeat) for s in cited
+    )
     stated_at = max(found.values(), default=now)
     if times and times.stated_at:
         stated_at = times.stated_at.timestamp()
@@ -227,23 +231,20 @@ def _value(
     return Value(text, tuple(found), stated_at, confirmed_at)
 
 
-def _checked(
+def _checked_source(
     user_memories: UserMemories, kind: Kind, id: str, seq: int, repeat: bool
 ) -> tuple[SourceMessage, float]:
-    """The source, and the time of its message."""
+    """Return the source and its message's time, if it can be a source of this kind of memory."""
     source, entry = _message(user_memories, id, seq)
-    if not rules.can_ground(kind, entry):
+    if not rules.can_be_source(kind, entry):
         raise InvalidRequest("source: a profile comes from the user's own words", "source")
     return source._replace(repeat=repeat), entry.created_at
 
 
 def _message(user_memories: UserMemories, id: str, seq: int) -> tuple[SourceMessage, Entry]:
     def find(snapshot: Snapshot) -> tuple[SourceMessage, Entry]:
-        entry = (
-            next(snapshot.entries(seq, seq), None)
-            if identity_in(user_memories.user, snapshot)
-            else None
-        )
+        is_users = identity_in(user_memories.user, snapshot) is not None
+        entry = next(snapshot.entries(seq, seq), None) if is_users else None
         if entry is None:
             raise InvalidRequest(f"source: this user has no message {seq} in {id!r}", "source")
         return source_of(snapshot, seq), entry
@@ -251,7 +252,7 @@ def _message(user_memories: UserMemories, id: str, seq: int) -> tuple[SourceMess
     return user_memories.reading(id, find)
 
 
-def _shown(note: UserMemory) -> StoredMemory:
+def _reply_of(memory: UserMemory) -> StoredMemory:
     *history, current = (
         MemoryValue(
             text=value.text,
@@ -262,6 +263,6 @@ def _shown(note: UserMemory) -> StoredMemory:
             stated_at=time_of(value.stated_at),
             confirmed_at=time_of(value.confirmed_at),
         )
-        for value in note.values
+        for value in memory.values
     )
-    return StoredMemory(id=note.id, kind=note.kind, history=history, **dict(current))
+    return StoredMemory(id=memory.id, kind=memory.kind, history=history, **dict(current))

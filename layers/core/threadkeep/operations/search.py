@@ -1,4 +1,4 @@
-"""Searching one conversation, or all of a user's."""
+"""The operation that searches one conversation, or all of a user's."""
 
 from typing import Annotated
 
@@ -14,9 +14,11 @@ from threadkeep.log.service import Service, Snapshot
 from threadkeep.operations.operation import Id, Request, Time, operation, time_of, user_for
 from threadkeep.search.passages import Found
 
-# Text that was cut in the middle of an emoji is still text.
-MENDED = BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)
-Query = Annotated[str, Field(max_length=100_000, description="Plain text, never syntax."), MENDED]
+# Text that a client cut in the middle of an emoji is repaired, not refused.
+WELL_FORMED = BeforeValidator(lambda text: well_formed(text) if isinstance(text, str) else text)
+Query = Annotated[
+    str, Field(max_length=100_000, description="Plain text, never syntax."), WELL_FORMED
+]
 
 
 class Search(Request):
@@ -43,21 +45,21 @@ class Hits(Reply):
 @operation("POST", "/v1/search", read_only=True)
 def search(service: Service, caller: Principal, request: Search) -> Hits:
     """Find messages, live or archived, best first. Turns next to a match score too."""
-    with no_fork(), no_fork():
-        from threadkeep.search.finder import Ask, Finder
+    with no_fork():
+        from threadkeep.search.finder import Finder, SearchRequest
 
     finder, user_id = service.part(Finder), user_for(caller, request.user_id)
-    ask = Ask(request.query, request.limit)
+    wanted = SearchRequest(request.query, request.limit)
 
     def within(snapshot: Snapshot) -> Hits:
-        return _hits(finder.in_conversation(snapshot, ask) if snapshot.exists else [])
+        return _hits(finder.in_conversation(snapshot, wanted) if snapshot.exists else [])
 
     if request.conversation_id is not None:
         return service.read(caller, request.conversation_id, within)
     if user_id is None:
         raise InvalidRequest("give a conversation_id or a user_id to search in", "user_id")
     scope = names.user_name(names.slug(caller.tenant), user_id)
-    return _hits(finder.in_scope(scope, ask))
+    return _hits(finder.in_scope(scope, wanted))
 
 
 def _hits(found: list[Found]) -> Hits:

@@ -1,4 +1,4 @@
-"""A user as a whole."""
+"""The operations that list users and erase a user."""
 
 from itertools import islice
 
@@ -9,7 +9,8 @@ from threadkeep.core.reply import Reply
 from threadkeep.log import erasing, erasure_tokens
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service
-from threadkeep.memories import user_memories
+from threadkeep.memories import user_list
+from threadkeep.memories.user_memories import UserMemories
 from threadkeep.operations.conversations import Deleted
 from threadkeep.operations.operation import Id, Request, operation
 from threadkeep.search.blob_list import Contents, Revision
@@ -37,7 +38,7 @@ class UserPage(Reply):
 @operation("GET", "/v1/users")
 def list_users(service: Service, caller: Principal, request: UserListing) -> UserPage:
     """List the users who have long-term memories, in a stable order."""
-    ids = user_memories.users(service, names.slug(caller.tenant), request.after, only=caller.user)
+    ids = user_list.users(service, names.slug(caller.tenant), request.after, only=caller.user)
     users = [User(id=id) for id in islice(ids, request.limit + 1)]
     return UserPage(data=users[: request.limit], has_more=len(users) > request.limit)
 
@@ -49,12 +50,16 @@ def delete_user(service: Service, caller: Principal, request: AboutUser) -> Dele
     user = names.user_name(names.slug(caller.tenant), request.user_id)
 
     def emptied(revision: Revision) -> Contents:
-        """At one stroke, unless a conversation has begun since. Then the jobs do it piecemeal."""
+        """Empty the whole index, unless the user has started a new conversation meanwhile.
+
+        In that case the job of each erased conversation removes its own passages.
+        """
         now = service.directory.scan(caller.tenant, request.user_id)
         return () if set(now) <= erased else revision.blobs
 
     Indexer(service, user).erase(emptied)
-    user_memories.UserMemories(service, user).clear()
-    # Marked again, for a turn that began meanwhile and may have recalled what has just gone.
+    UserMemories(service, user).clear()
+    # The user is marked as erased a second time, because a turn that began meanwhile may have
+    # recalled what has just been removed.
     erasure_tokens.mark_user_erased(service, caller.tenant, request.user_id)
     return Deleted(id=request.user_id, object="user.deleted")

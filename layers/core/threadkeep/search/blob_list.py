@@ -1,8 +1,12 @@
-"""A list of immutable blobs that changes by compare-and-set, for data derived from messages.
+"""A list of immutable blobs, updated by compare-and-set. It stores search packs and memories.
 
-This is what keeps erased text from coming back. A writer reads the list, then checks its sources,
-then claims the next position. An eraser always takes a position, even with nothing to remove. So
-a writer that checked before the erase either loses its claim or is seen by the eraser.
+Each version of the list is a `Revision`: one row, keyed by its position, that names blobs in the
+archive.
+
+The order of steps keeps erased text from coming back. A writer reads the list, checks that its
+source messages still exist, and then inserts the next position. An eraser always inserts a
+position, even with nothing to remove. So a writer that checked before the erase either loses the
+race and checks again, or has committed in time for the eraser to see its blob.
 """
 
 import gzip
@@ -20,59 +24,68 @@ from threadkeep.core.ports import Row
 from threadkeep.log import codec
 from threadkeep.log.journal import GRACE
 from threadkeep.log.service import Service
-from threadkeep.search.parallel import note_round_trip
+from threadkeep.search.parallel import record_round_trip
 
 T = TypeVar("T")
 
 REVISIONS = "~"
-"""Leads the key of an edition. Lower keys of the partition are free for other rows."""
+"""The prefix of a revision's key. Keys that sort before it are free for other rows."""
 _CONTENTION_SECONDS = 20
 _SCANS = 3
 _BLOB_NAME = re.compile(r"([0-9]+)\.[0-9a-f]+\.json\.gz")
 
 
 class Unreadable(Exception):
-    """A shelf's list or blob is damaged, missing, or from a later release.
+    """A revision or a blob is damaged, missing, or from a later release.
 
-    It is no DamagedData or MissingBlob, since those are taken to be about a conversation's log.
+    This is not a DamagedData or a MissingBlob, because callers take those to be about a
+    conversation's log.
     """
 
     def __init__(self, what: str, newer: str | None = None) -> None:
         super().__init__(what)
         self.newer = newer
-        """The message of a NewerData, if a later release is the cause."""
+        """The message of the NewerData error, if a later release wrote the data."""
 
 
 class Missing(Unreadable):
-    """The blob is lost, or a newer edition has replaced it."""
+    """A blob is not in the archive: it is lost, or a newer revision has replaced it."""
 
 
 class Blob(NamedTuple):
+    """A stored blob. The list's owner chooses what `size` and `label` mean."""
+
     name: str
     size: int = 0
     label: str = ""
 
 
 class NewBlob(NamedTuple):
+    """A blob that will be written when the change is committed."""
+
     value: codec.Json
     size: int = 0
     label: str = ""
 
 
 class Build(NamedTuple):
-    """An index gets a new one each time it is emptied to be made again from the logs."""
+    """Identifies one build of an index. The id changes each time the index is emptied for a
+    rebuild.
+    """
 
     id: str = ""
     is_unannounced: bool = False
-    """The conversations have yet to be told to index themselves again."""
+    """The worker has not yet been woken to index each of the user's conversations again."""
 
 
 class Revision(NamedTuple):
+    """One version of the list. Position 0 means that nothing has been written yet."""
+
     position: int = 0
     blobs: tuple[Blob, ...] = ()
     build: Build = Build()
-    is_flawed: bool = False
-    """The list could not be read. `blobs` is then empty, whatever the archive holds."""
+    is_unreadable: bool = False
+    """The row is damaged, lost or newer. `blobs` is then empty, whatever the archive holds."""
     newer: str | None = None
 
     @classmethod
@@ -84,7 +97,7 @@ class Revision(NamedTuple):
                 blobs = tuple(map(_load_blob, stored["blobs"]))
                 codec.known(stored, ("v", "blobs", "build", "unannounced"))
         except (DamagedData, NewerData) as error:
-            return cls(position, is_flawed=True, newer=_newer(error))
+            return cls(position, is_unreadable=True, newer=_upgrade_message(error))
         build = Build(str(stored.get("build", "")), bool(stored.get("unannounced")))
         return cls(position, blobs, build)
 
@@ -104,51 +117,56 @@ def _load_blob(stored: list[Any]) -> Blob:
     return Blob(name=name, size=int(size), label=str(label))
 
 
-def _newer(error: Exception) -> str | None:
+def _upgrade_message(error: Exception) -> str | None:
     return error.message if isinstance(error, NewerData) else None
 
 
-def _stamp(name: str) -> int | None:
-    """The position that a blob was written for."""
-    stamp = name.partition(".")[0]
-    return int(stamp) if stamp.isdecimal() else None
+def _position_of(name: str) -> int | None:
+    """Return the position that a blob was written for, which is the start of its name."""
+    position = name.partition(".")[0]
+    return int(position) if position.isdecimal() else None
 
 
 Contents = Sequence[Blob | NewBlob]
 
 
 class BlobList:
+    """Reads and changes the list whose rows and blobs are in the partition `name`."""
+
     def __init__(self, service: Service, name: str) -> None:
         self._service, self.name = service, name
         self._store, self._archive = service.store, service.archive
 
     def read(self, *, expected: Callable[[], bool] = lambda: True) -> Revision:
-        """The newest edition.
+        """Return the newest revision.
 
-        The first edition lists nothing, so blobs with no edition show that it has been lost. To
-        save looking for them, `expected` may say that the shelf should be empty.
+        The first revision lists no blobs, so blobs without any revision show that the row has been
+        lost. `expected` may return False if the list should be empty, which saves looking in the
+        archive.
         """
         if rows := self.rows():
             return Revision.of(rows[-1])
-        if not (expected() and (stored := self.stored())):
+        stored = self.stored() if expected() else {}
+        if not stored:
             return Revision()
-        for _ in range(_SCANS):  # a scan can miss both an edition and the one that replaces it
+        for _ in range(_SCANS):  # A scan can miss both a revision and the one that replaces it.
             if rows := self.rows():
                 return Revision.of(rows[-1])
-        return Revision(max(stored.values()), is_flawed=True)
+        return Revision(max(stored.values()), is_unreadable=True)
 
     def stored(self) -> dict[Blob, int]:
-        """The blobs in the archive, listed or not, with the positions they were written for."""
-        stamps = ((name, _stamp(name)) for name in self._archive.names(self.name))
-        return {Blob(name): stamp for name, stamp in stamps if stamp}
+        """Return every blob in the archive, listed or not, with the position it was written for."""
+        positions = ((name, _position_of(name)) for name in self._archive.names(self.name))
+        return {Blob(name): position for name, position in positions if position}
 
     def rows(self, start: str = REVISIONS) -> list[Row]:
         began = time.perf_counter()
         rows = list(self._store.scan(self.name, start=start, page=1000))
-        note_round_trip(self._service, time.perf_counter() - began)
+        record_round_trip(self._service, time.perf_counter() - began)
         return rows
 
     def load(self, blob: Blob, parse: Callable[[codec.Json], T], *, any_version: bool = False) -> T:
+        """Read and parse a blob, or raise Unreadable. `any_version` skips the version check."""
         data = self._archive.read(self.name, blob.name)
         if data is None:
             raise Missing(self._archive.locate(self.name, blob.name))
@@ -158,13 +176,13 @@ class BlobList:
                 return parse(jsonvalue.decode(data) if any_version else codec.unpack(data))
         except (DamagedData, NewerData, EOFError, gzip.BadGzipFile, zlib.error) as error:
             where = self._archive.locate(self.name, blob.name)
-            raise Unreadable(where, _newer(error)) from None
+            raise Unreadable(where, _upgrade_message(error)) from None
 
     def using(self, use: Callable[[Revision], T], revision: Revision | None = None) -> T:
-        """Apply `use` to the newest edition, again if its blobs were replaced under it."""
+        """Call `use` with the newest revision, and retry if a writer replaces a blob meanwhile."""
         revision = revision or self.read()
         while True:
-            if revision.is_flawed:
+            if revision.is_unreadable:
                 raise Unreadable(f"the list in {self.name}", revision.newer)
             try:
                 return use(revision)
@@ -180,22 +198,26 @@ class BlobList:
         build: Build | None = None,
         repairing: bool = False,
     ) -> None:
-        """Commit what `decide` makes of the newest edition. It may decline with None.
+        """Commit the contents that `decide` returns for the newest revision, unless it returns
+        None.
 
-        It can be called again even after its change has landed, so that must do no harm. Only
-        with `repairing` is it given an edition that has a flaw.
+        `decide` must be idempotent, because it can be called again even after its change has been
+        committed. It receives an unreadable revision only if `repairing` is set.
         """
 
         def attempt(revision: Revision) -> bool:
             contents = decide(revision)
             if contents is not None and not revision.position:
-                # Erasers pass over a shelf with no edition, so the first one is always empty.
-                self._claim(revision, (), revision.build)
+                # `erase` skips a list that has no revision, so the first must hold no text.
+                self._commit(revision, (), revision.build)
                 return False
-            return contents is None or self._claim(revision, contents, build or revision.build)
+            return contents is None or self._commit(revision, contents, build or revision.build)
 
         deadline = time.monotonic() + _CONTENTION_SECONDS
-        while not (attempt(self.read()) if repairing else self.using(attempt)):
+        while True:
+            is_done = attempt(self.read()) if repairing else self.using(attempt)
+            if is_done:
+                return
             if time.monotonic() > deadline:
                 raise Unavailable("too many writers on this user's data; try again")
 
@@ -210,16 +232,19 @@ class BlobList:
         if self.read().position:
             self.change(decide, build=build, repairing=repairing)
             self.collect()
-            # A writer that has lost its claim may yet write its blob, and die before removing it.
+            # A writer that lost the race may still write its blob and crash before removing it,
+            # so the worker collects again later.
             self._service.wake_worker(names.subject_of(self.name), delay=GRACE)
 
     def collect(self) -> None:
-        """Remove what crashed writers left."""
-        if (revision := self.using(lambda revision: revision)).position:
-            self._discard(self._archive.names(self.name), revision)
+        """Remove the unlisted blobs that crashed writers left."""
+        revision = self.using(lambda revision: revision)
+        if revision.position:
+            self._remove_unlisted(self._archive.names(self.name), revision)
             self._store.purge()
 
-    def _claim(self, revision: Revision, contents: Contents, build: Build) -> bool:
+    def _commit(self, revision: Revision, contents: Contents, build: Build) -> bool:
+        """Try to write the revision after this one. Return whether it is now the newest."""
         began, position = time.monotonic(), revision.position + 1
         blobs = [self._write(b, position) if isinstance(b, NewBlob) else b for b in contents]
         row = Revision(position, tuple(blobs), build).row()
@@ -228,7 +253,9 @@ class BlobList:
             return False
         # A stalled writer can take a position that has been freed, so only the newest row counts.
         *older, newest = rows
-        self._discard({blob.name for blob in (*revision.blobs, *blobs)}, Revision.of(newest))
+        self._remove_unlisted(
+            {blob.name for blob in (*revision.blobs, *blobs)}, Revision.of(newest)
+        )
         if older:
             self._store.delete(self.name, [old.key for old in older])
         if newest != row:
@@ -240,9 +267,12 @@ class BlobList:
         self._archive.write(self.name, name, gzip.compress(codec.pack(blob.value), 4, mtime=0))
         return Blob(name, blob.size, blob.label)
 
-    def _discard(self, candidates: Iterable[str], newest: Revision) -> None:
-        """A blob starts with the position it was written for. Past that, nothing can list it."""
+    def _remove_unlisted(self, candidates: Iterable[str], newest: Revision) -> None:
+        """Remove the candidates that neither `newest` nor a later revision can list.
+
+        A blob written for a later position is kept, because its writer may still commit it.
+        """
         unlisted = set(candidates) - {blob.name for blob in newest.blobs}
-        garbage = [n for n in unlisted if (at := _stamp(n)) and at <= newest.position]
-        if garbage and not newest.is_flawed:
+        garbage = [n for n in unlisted if (at := _position_of(n)) and at <= newest.position]
+        if garbage and not newest.is_unreadable:
             self._archive.remove(self.name, garbage)

@@ -1,4 +1,4 @@
-"""What a process holds of one scope: its passages by conversation, ready to rank. No I/O."""
+"""The passages of one scope, held in memory and ready to rank. This module does no I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -6,106 +6,126 @@ from typing import TYPE_CHECKING
 
 from threadkeep.concurrency import no_fork
 from threadkeep.search.keywords import Scores
-from threadkeep.search.packs import Run
+from threadkeep.search.packs import PassageRun
 from threadkeep.search.passages import Found, Passage
-from threadkeep.search.ranking import Question, Ranking
+from threadkeep.search.ranking import ParsedQuery, Ranking
 from threadkeep.search.scopes import Identity
 
 if TYPE_CHECKING:
-    from threadkeep.search.meanings import Meanings
+    from threadkeep.search.vectors import VectorIndex
 
 
 @dataclass(eq=False)
-class Thread:
+class IndexedConversation:
     """One conversation's part of the corpus."""
 
     id: str
     identity: Identity
     group: int
+    """The number that restricts a ranking to this conversation."""
     removals: int
+    """The head's count of removals when the passages were last known to exist."""
     through: int = 0
+    """The last seq that the corpus covers."""
     numbers: list[int] = field(default_factory=list)
+    """The indexes of its passages in `Ranking.passages`."""
 
 
 class Corpus:
-    def __init__(self) -> None:
-        self.threads: dict[str, dict[Identity, Thread]] = {}
-        """By log. One has several only until its conversation is next read."""
-        self._groups = 0
-        self._start()
+    """Numbers the passages of a scope, and indexes them by keyword and by vector.
 
-    def _start(self) -> None:
+    The indexes only grow. To remove passages, take them out of `conversations` and call `rebuild`.
+    """
+
+    def __init__(self) -> None:
+        self.conversations: dict[str, dict[Identity, IndexedConversation]] = {}
+        """Keyed by log. A reused id has several identities until its log is next read."""
+        self._groups = 0
+        self._reset()
+
+    def _reset(self) -> None:
         self.ranking, self.size = Ranking(), 0
         self.unembedded: dict[int, None] = {}
-        self._owners: list[Thread] = []
-        self._meanings: Meanings | None = None
+        """An ordered set of the passages that still need a vector."""
+        self._owners: list[IndexedConversation] = []
+        self._vectors: VectorIndex | None = None
 
-    def add(self, log: str, run: Run) -> None:
-        """Passages that are known already only bring their vectors."""
-        identities = self.threads.setdefault(log, {})
+    def add(self, log: str, run: PassageRun) -> None:
+        """Add a run of passages. For a passage that is already here, only its vector is taken."""
+        identities = self.conversations.setdefault(log, {})
         if run.identity not in identities:
             self._groups += 1
-            identities[run.identity] = Thread(
+            identities[run.identity] = IndexedConversation(
                 run.conversation_id, run.identity, self._groups, run.removals
             )
-        thread, passages = identities[run.identity], self.ranking.passages
+        conversation, passages = identities[run.identity], self.ranking.passages
         known: dict[tuple[int, int], int] = {}
-        if run.vectors and run.passages[0].seq <= thread.through:
-            known = {passages[number][:2]: number for number in thread.numbers}
+        if run.vectors and run.passages[0].seq <= conversation.through:
+            known = {passages[number][:2]: number for number in conversation.numbers}
         numbers = [
-            self._append(thread, passage)
-            if passage.seq > thread.through
+            self._append(conversation, passage)
+            if passage.seq > conversation.through
             else known.get(passage[:2])
             for passage in run.passages
         ]
-        if run.through > thread.through:
-            thread.through, thread.removals = run.through, min(thread.removals, run.removals)
+        if run.through > conversation.through:
+            conversation.through, conversation.removals = (
+                run.through,
+                min(conversation.removals, run.removals),
+            )
         self.embed({n: v for n, v in zip(numbers, run.vectors, strict=False) if n is not None})
 
-    def _append(self, thread: Thread, passage: Passage) -> int:
-        number = self.ranking.add(thread.group, passage)
-        thread.numbers.append(number)
-        self._owners.append(thread)
+    def _append(self, conversation: IndexedConversation, passage: Passage) -> int:
+        number = self.ranking.add(conversation.group, passage)
+        conversation.numbers.append(number)
+        self._owners.append(conversation)
         self.size += passage.size
         if passage.is_embedded:
             self.unembedded[number] = None
         return number
 
     def embed(self, vectors: dict[int, bytes]) -> None:
+        """Store these vectors, which are keyed by passage number. Empty ones are ignored."""
         if vectors := {number: vector for number, vector in vectors.items() if vector}:
             with no_fork():
-                from threadkeep.search.meanings import Meanings
+                from threadkeep.search.vectors import VectorIndex
 
-            self._meanings = self._meanings or Meanings()
-            self._meanings.put(vectors)
+            self._vectors = self._vectors or VectorIndex()
+            self._vectors.put(vectors)
             for number in vectors:
                 self.unembedded.pop(number, None)
 
     def rebuild(self) -> None:
-        """Index again, with only the passages that the threads still list."""
-        passages, meanings = self.ranking.passages, self._meanings
-        self._start()
-        for identities in self.threads.values():
-            for thread in identities.values():
-                old, thread.numbers = thread.numbers, []
-                moved = {self._append(thread, passages[number]): number for number in old}
-                if meanings:
-                    self.embed({new: meanings.get(number) for new, number in moved.items()})
+        """Index again from scratch, with only the passages that `conversations` still lists."""
+        passages, old_vectors = self.ranking.passages, self._vectors
+        self._reset()
+        for identities in self.conversations.values():
+            for conversation in identities.values():
+                old, conversation.numbers = conversation.numbers, []
+                moved = {self._append(conversation, passages[number]): number for number in old}
+                if old_vectors:
+                    self.embed({new: old_vectors.get(number) for new, number in moved.items()})
 
     def find(
-        self, question: Question, vector: bytes, depth: int, within: Thread | None, *, widen: bool
+        self,
+        query: ParsedQuery,
+        vector: bytes,
+        depth: int,
+        within: IndexedConversation | None,
+        *,
+        widen: bool,
     ) -> tuple[Iterator[Found], bool]:
-        """Each message once, best first; and whether a greater depth could find more."""
+        """Return each message once, best first, and whether a greater depth could find more."""
         numbers, group = (within.numbers, within.group) if within else (None, None)
         near: Scores = {}
-        if vector and self._meanings:
-            near = self._meanings.best(vector, depth, numbers)
-        ranked, own = self.ranking.rank(question, depth, group, near, widen=widen)
+        if vector and self._vectors:
+            near = self._vectors.best(vector, depth, numbers)
+        ranked, own = self.ranking.rank(query, depth, group, near, widen=widen)
         return self._messages(ranked, own or near), len(own) >= depth
 
     def _messages(self, ranked: Sequence[tuple[float, int]], own: Scores) -> Iterator[Found]:
         passages, owners = self.ranking.passages, self._owners
-        # A long message is shown by the passage that matches best, not by one that is beside it.
+        # A long message is shown by its best matching passage, not by one of its neighbours.
         shown = {
             (owners[number], passages[number].seq): number
             for number in sorted(own, key=own.__getitem__)

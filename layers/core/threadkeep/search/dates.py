@@ -1,4 +1,4 @@
-"""The dates that a query names. Pure."""
+"""Finds the dates that a query mentions. This module is pure."""
 
 import calendar
 import re
@@ -16,7 +16,7 @@ _MONTH = (
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?\b"
 _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _HINT = re.compile(r"\d|\b" + _MONTH, re.I)
-# The first form that fits is taken. A month's name alone could be a verb or a person.
+# The first form that matches is used. A month alone is not one: it could be a verb or a person.
 _FORMS = [
     re.compile(form, re.I)
     for form in (
@@ -36,7 +36,10 @@ class Period(NamedTuple):
 
 
 def periods(query: str, years: range) -> list[Period]:
-    """In UTC. A date with no year stands for that date in each of `years`."""
+    """Return the periods that the query names, in UTC.
+
+    A date with no year gives one period in each of `years`.
+    """
     if _HINT.search(query):
         for form in _FORMS:
             if found := [match.groupdict() for match in form.finditer(query)][:4]:
@@ -46,15 +49,22 @@ def periods(query: str, years: range) -> list[Period]:
 
 def _periods(date: dict[str, str | None], years: range) -> Iterator[Period]:
     name, day, named_year = date.get("month"), date.get("day"), date.get("year")
-    month = 1 if not name else int(name) if name.isdigit() else _number(name)
+    month = _month_number(name) if name else 1
     for year in [int(named_year)] if named_year else years:
         with suppress(ValueError):  # no such date
             start = datetime(year, month, int(day or 1), tzinfo=UTC).timestamp()
-            days = 1 if day else calendar.monthrange(year, month)[1] if name else 366
+            if day:
+                days = 1
+            elif name:
+                days = calendar.monthrange(year, month)[1]
+            else:
+                days = 366
             yield Period(start, start + days * DAY)
 
 
-def _number(name: str) -> int:
-    """Zero for a name that only matched through an unusual case mapping."""
+def _month_number(name: str) -> int:
+    """Return the month's number, or 0 if the name matched only by an odd case mapping."""
+    if name.isdigit():
+        return int(name)
     short = name[:3].lower()
     return _MONTHS.index(short) + 1 if short in _MONTHS else 0

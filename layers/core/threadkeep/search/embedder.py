@@ -1,4 +1,4 @@
-"""Embeddings from the OpenAI-compatible endpoint, or from a local model."""
+"""Gets embeddings from the OpenAI-compatible endpoint, or from a local model."""
 
 import logging
 import os
@@ -22,33 +22,37 @@ _FIRST_PAUSE_SECONDS = 30
 _LONGEST_PAUSE_SECONDS = 15 * 60
 
 _Encode = Callable[[Sequence[str]], NDArray[np.float32]]
-# A child would lack a local model's threads, so each process loads the model again after a fork.
+# A forked child would lack a local model's threads, so models are dropped before a fork and loaded
+# again when they are needed.
 _local_models: "WeakKeyDictionary[Embedder, _Encode]" = WeakKeyDictionary()
 before_fork(_local_models.clear)
 
 
 class Embedder:
-    """Never raises. After a failure it rests, so that an outage delays few calls."""
+    """Embeds texts and never raises.
+
+    After a failure it backs off exponentially, so that an outage delays few searches.
+    """
 
     def __init__(self, service: Service) -> None:
         self.model = service.settings.embedding_model or ""
         self._service = service
-        self._failures, self._resting_until = 0, 0.0
+        self._failures, self._paused_until = 0, 0.0
         self._loading = Lock()
 
     def embed(self, texts: Sequence[str], seconds: float) -> list[bytes] | None:
-        """Signed bytes for each text, or None if the endpoint fails or is not done in `seconds`."""
+        """Return an int8 vector for each text, or None if the model fails or exceeds `seconds`."""
         if not texts:
             return []
         clock = self._service.clock
-        if clock() < self._resting_until:
+        if clock() < self._paused_until:
             return None
         try:
             vectors = _quantised(self._floats([well_formed(text) for text in texts], seconds))
         except Exception as error:
             pause = _FIRST_PAUSE_SECONDS * 2 ** min(self._failures, 10)
             self._failures += 1
-            self._resting_until = clock() + min(pause, _LONGEST_PAUSE_SECONDS)
+            self._paused_until = clock() + min(pause, _LONGEST_PAUSE_SECONDS)
             logger.warning("searching by keyword alone, as embedding failed: %s", describe(error))
             return None
         self._failures = 0
@@ -89,6 +93,7 @@ class Embedder:
 
 
 def _quantised(floats: NDArray[np.float32]) -> list[bytes]:
+    """Scale each vector to int8. Cosine similarity does not depend on the scale."""
     if not np.isfinite(floats).all():
         raise ValueError("an embedding is not finite")
     peaks = np.maximum(np.abs(floats).max(axis=1, keepdims=True), 1e-12)

@@ -1,8 +1,8 @@
-"""Answering a search.
+"""Answers searches.
 
-The process keeps each scope's corpus, and brings it up to date from the packs and from the active
-conversations. No hit is returned before its conversation has been read in the same search, so what
-is erased or expired is hidden at once, whatever the packs still hold.
+The process caches each scope's corpus, and updates it from the stored packs and from the logs of
+active conversations. No hit is returned until its conversation has been read in the same search. So
+an erased or expired message is hidden at once, whatever the packs still hold.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -15,19 +15,18 @@ from threadkeep.core.ports import Row
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.search import packs
 from threadkeep.search.blob_list import REVISIONS, Revision, Unreadable
-from threadkeep.search.corpus import Corpus, Thread
+from threadkeep.search.corpus import Corpus, IndexedConversation
 from threadkeep.search.indexing import Indexer
-from threadkeep.search.packs import Run
+from threadkeep.search.packs import PassageRun
 from threadkeep.search.parallel import fetch_all
 from threadkeep.search.passages import Found
-from threadkeep.search.ranking import Question
+from threadkeep.search.ranking import ParsedQuery
 from threadkeep.search.scopes import (
     Identity,
     entries_after,
     identity_in,
     index_of,
     log_of,
-    logs_of,
     scope_of,
     unless_unreadable,
 )
@@ -37,99 +36,123 @@ _EMPTY_SIZE = 256 * limits.KB
 # With more conversations active than this, they are read every so often and not on each search.
 _FEW_ACTIVE = 16
 _REFRESH_SECONDS = 15
-_REMIND_SECONDS = 300
+_WAKE_WORKER_SECONDS = 300
 _LEAST_DEPTH = 32
 _SHORT_LIST = 20
-_SPARE_HITS = 200
+_UNCOUNTED_HITS = 200
 _EMBEDDED_IN_A_SEARCH = 63
 _EMBEDDING_SECONDS = 5
 _QUERY_CHARACTERS = 2_000
 
 
-class Ask(NamedTuple):
+class SearchRequest(NamedTuple):
     query: str
     limit: int
-    spare: Callable[[Found], bool] = lambda found: False
-    """Hits that come along without counting toward the limit."""
+    is_uncounted: Callable[[Found], bool] = lambda found: False
+    """Selects hits that are returned but do not count toward the limit."""
 
 
 class Finder:
+    """The entry point for searches. It caches the corpora of the most recently searched scopes."""
+
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._views: Cache[str, _View] = Cache(_CORPUS_SIZE + _EMPTY_SIZE, _View.size)
+        self._searchers: Cache[str, _ScopeSearcher] = Cache(
+            _CORPUS_SIZE + _EMPTY_SIZE, _ScopeSearcher.size
+        )
 
-    def in_conversation(self, snapshot: Snapshot, ask: Ask) -> list[Found]:
+    def in_conversation(self, snapshot: Snapshot, request: SearchRequest) -> list[Found]:
         scope = scope_of(snapshot.log, snapshot.head.user_id)
-        return self._search(scope, ask, snapshot.log, Identity.of(snapshot.head))
+        return self._search(scope, request, snapshot.log, Identity.of(snapshot.head))
 
-    def in_scope(self, scope: str, ask: Ask, also: str | None = None) -> list[Found]:
-        """The log `also` is read even if the worker has yet to mark it active."""
-        return self._search(scope, ask, also, None)
+    def in_scope(self, scope: str, request: SearchRequest, also: str | None = None) -> list[Found]:
+        """Search the whole scope. The log `also` is read even if it is not yet marked active."""
+        return self._search(scope, request, also, None)
 
-    def _search(self, scope: str, ask: Ask, log: str | None, only: Identity | None) -> list[Found]:
-        view = self._views.get_or_make(scope, lambda: _View(self._service, scope))
+    def _search(
+        self, scope: str, request: SearchRequest, log: str | None, only: Identity | None
+    ) -> list[Found]:
+        searcher = self._searchers.get_or_make(scope, lambda: _ScopeSearcher(self._service, scope))
         try:
-            with view.lock:
-                return view.search(ask, log, only)
+            with searcher.lock:
+                return searcher.search(request, log, only)
         finally:
-            if view.corpus.size < _CORPUS_SIZE:
-                self._views.put(scope, view)
+            if searcher.corpus.size < _CORPUS_SIZE:
+                self._searchers.put(scope, searcher)
             else:
-                self._views.pop(scope)
+                self._searchers.pop(scope)
 
 
-class _Reading(NamedTuple):
-    """A conversation's news: its later passages and, if some may be gone, the seqs it has."""
+class _LogUpdate(NamedTuple):
+    """What reading a conversation's log showed about the corpus."""
 
-    run: Run | None = None
+    run: PassageRun | None = None
+    """The messages that the corpus lacks, or None if the conversation is not in the scope."""
     seqs: Collection[int] | None = None
+    """Every seq that still exists, if some messages may have been removed."""
 
 
-class _View:
+class _ScopeSearcher:
+    """Keeps one scope's corpus up to date and searches it. Callers must hold `lock`."""
+
     def __init__(self, service: Service, scope: str) -> None:
         self._service, self._scope, self._blob_list = service, scope, index_of(service, scope)
         self._label = packs.label_of(service.settings.embedding_model)
         self.corpus, self.lock = Corpus(), Lock()
-        self._root: Row | None = None
+        self._revision_row: Row | None = None
         self._revision: Revision | None = None
         self._loaded: set[str] = set()
-        self._crowded_at: float | None = None
-        self._reminded_at = 0.0
-        self._is_pruned = False
+        self._many_active_at: float | None = None
+        self._woke_worker_at = 0.0
+        self._needs_rebuild = False
 
     def size(self) -> int:
         return min(self.corpus.size, _CORPUS_SIZE) + _EMPTY_SIZE
 
-    def search(self, ask: Ask, log: str | None, only: Identity | None) -> list[Found]:
-        read = {*self._catch_up(everywhere=only is None), *([log] if log else [])}
-        self._read(read, required=log if only else None)
-        within = self.corpus.threads.get(log, {}).get(only) if log and only else None
+    def search(self, request: SearchRequest, log: str | None, only: Identity | None) -> list[Found]:
+        """Rank, then read the conversations of the hits, and repeat until that changes nothing.
+
+        `log` is always read. With `only`, just the conversation of that log and identity is
+        searched.
+        """
+        synced = set(self._load_index(whole_scope=only is None))
+        if log:
+            synced.add(log)
+        self._sync(synced, required=log if only else None)
+        within = self.corpus.conversations.get(log, {}).get(only) if log and only else None
         if only and not within:
             return []
-        self._rebuild()
-        question = self.corpus.ranking.question(ask.query)
-        vector, erasures = self._embed(question, within), 0
+        self._rebuild_if_needed()
+        query = self.corpus.ranking.parse(request.query)
+        vector, erasures = self._embed(query, within), 0
         while True:
-            found = self._find(ask, question, vector, within)
-            logs = {self._log(id) for id in {hit.conversation_id for hit in found}} - read
-            # After an erase of many conversations, each round would find only the next few.
-            logs |= self.corpus.threads.keys() - read if erasures > 1 else set()
-            read |= logs
-            if not self._read(logs):
+            found = self._find(request, query, vector, within)
+            logs = {self._log(id) for id in {hit.conversation_id for hit in found}} - synced
+            # If many conversations were erased, each round would discover only the next few, so
+            # all of them are read at once.
+            if erasures > 1:
+                logs |= self.corpus.conversations.keys() - synced
+            synced |= logs
+            if not self._sync(logs):
                 return found
-            erasures += self._rebuild()
+            erasures += self._rebuild_if_needed()
 
     def _find(
-        self, ask: Ask, question: Question, vector: bytes, within: Thread | None
+        self,
+        request: SearchRequest,
+        query: ParsedQuery,
+        vector: bytes,
+        within: IndexedConversation | None,
     ) -> list[Found]:
-        depth, widen = max(3 * ask.limit, _LEAST_DEPTH), ask.limit > _SHORT_LIST
+        """Rank ever more candidates until there are enough hits or no more matches."""
+        depth, widen = max(3 * request.limit, _LEAST_DEPTH), request.limit > _SHORT_LIST
         while True:
-            ranked, more = self.corpus.find(question, vector, depth, within, widen=widen)
+            ranked, more = self.corpus.find(query, vector, depth, within, widen=widen)
             found, counted = [], 0
             for hit in ranked:
                 found.append(hit)
-                counted += not ask.spare(hit)
-                if counted == ask.limit or len(found) == ask.limit + _SPARE_HITS:
+                counted += not request.is_uncounted(hit)
+                if counted == request.limit or len(found) == request.limit + _UNCOUNTED_HITS:
                     return found
             if not more:
                 return found
@@ -138,33 +161,36 @@ class _View:
     def _log(self, conversation_id: str) -> str:
         return log_of(self._scope, names.digest(conversation_id))
 
-    def _catch_up(self, *, everywhere: bool) -> list[str]:
-        """Load the packs that are new, and return the logs that are to be read for their tails.
+    def _load_index(self, *, whole_scope: bool) -> list[str]:
+        """Load any new packs, and return the logs that may have messages which no pack holds.
 
-        A mark goes only once its pack is listed, and marks sort first. So one scan misses nothing.
+        A conversation's active mark is removed only after its pack is listed, and marks sort before
+        revisions. So a single scan sees either the mark or the pack.
         """
-        now, crowded = self._service.clock(), self._crowded_at
-        is_due = everywhere and (crowded is None or not 0 <= now - crowded < _REFRESH_SECONDS)
+        now, many_active_at = self._service.clock(), self._many_active_at
+        is_due = whole_scope and (
+            many_active_at is None or not 0 <= now - many_active_at < _REFRESH_SECONDS
+        )
         rows = self._blob_list.rows("" if is_due else REVISIONS)
         active = [log_of(self._scope, row.key) for row in rows if row.key < REVISIONS]
-        root = rows[-1] if len(rows) > len(active) else None
-        if self._revision is None or root != self._root:
+        revision_row = rows[-1] if len(rows) > len(active) else None
+        if self._revision is None or revision_row != self._revision_row:
             try:
                 self._revision = self._blob_list.using(
-                    self._load, Revision.of(root) if root else None
+                    self._load, Revision.of(revision_row) if revision_row else None
                 )
             except Unreadable as unreadable:
                 Indexer(self._service, self._scope).recover(unreadable)
-                self._crowded_at = None
-                return self._catch_up(everywhere=everywhere)
-            self._root = root
+                self._many_active_at = None
+                return self._load_index(whole_scope=whole_scope)
+            self._revision_row = revision_row
         if is_due:
             if self._revision.build.is_unannounced:
-                active = logs_of(self._service, self._scope)
-            self._crowded_at = now if len(active) > _FEW_ACTIVE else None
+                active = list(self._service.directory.logs(self._scope))
+            self._many_active_at = now if len(active) > _FEW_ACTIVE else None
         outdated = self._label and any(b.label != self._label for b in self._revision.blobs)
-        if outdated and now - self._reminded_at > _REMIND_SECONDS:
-            self._reminded_at = now
+        if outdated and now - self._woke_worker_at > _WAKE_WORKER_SECONDS:
+            self._woke_worker_at = now
             self._service.wake_worker(self._scope)
         return active
 
@@ -178,53 +204,56 @@ class _View:
         self._loaded = {blob.name for blob in revision.blobs}
         return revision
 
-    def _read(self, logs: Collection[str], required: str | None = None) -> bool:
-        """Make the corpus agree with these conversations. Say whether that changed it.
+    def _sync(self, logs: Collection[str], required: str | None = None) -> bool:
+        """Update the corpus from these logs, and return whether it changed.
 
-        A damaged conversation counts as empty, unless it is the `required` one.
+        A damaged conversation counts as empty, unless it is the `required` one, which raises.
         """
 
-        def read(log: str) -> _Reading:
+        def read(log: str) -> _LogUpdate:
             if log == required:
-                return self._service.using(log, self._reading)
-            return unless_unreadable(self._service, log, self._reading) or _Reading()
+                return self._service.using(log, self._update_from)
+            return unless_unreadable(self._service, log, self._update_from) or _LogUpdate()
 
         corpus, size = self.corpus, self.corpus.size
-        readings = fetch_all(self._service, read, logs)
-        for log, (run, seqs) in zip(logs, readings, strict=True):
-            identities = corpus.threads.pop(log, {})
-            thread = identities.pop(run.identity, None) if run else None
-            self._is_pruned |= bool(identities)
-            if thread and run:
-                corpus.threads[log] = {run.identity: thread}
+        updates = fetch_all(self._service, read, logs)
+        for log, (run, seqs) in zip(logs, updates, strict=True):
+            identities = corpus.conversations.pop(log, {})
+            conversation = identities.pop(run.identity, None) if run else None
+            self._needs_rebuild |= bool(identities)
+            if conversation and run:
+                corpus.conversations[log] = {run.identity: conversation}
                 if seqs is not None:
-                    kept = [n for n in thread.numbers if corpus.ranking.passages[n].seq in seqs]
-                    self._is_pruned |= kept != thread.numbers
-                    thread.numbers, thread.removals = kept, run.removals
-            if run and (not thread or run.through > thread.through):
+                    kept = [
+                        n for n in conversation.numbers if corpus.ranking.passages[n].seq in seqs
+                    ]
+                    self._needs_rebuild |= kept != conversation.numbers
+                    conversation.numbers, conversation.removals = kept, run.removals
+            if run and (not conversation or run.through > conversation.through):
                 corpus.add(log, run)
-        return self._is_pruned or corpus.size != size
+        return self._needs_rebuild or corpus.size != size
 
-    def _reading(self, snapshot: Snapshot) -> _Reading:
+    def _update_from(self, snapshot: Snapshot) -> _LogUpdate:
         if (identity := identity_in(self._scope, snapshot)) is None:
-            return _Reading()
-        thread = self.corpus.threads.get(snapshot.log, {}).get(identity)
+            return _LogUpdate()
+        conversation = self.corpus.conversations.get(snapshot.log, {}).get(identity)
         run = packs.run_after(
-            snapshot, thread.through if thread else 0, _CORPUS_SIZE - self.corpus.size
+            snapshot, conversation.through if conversation else 0, _CORPUS_SIZE - self.corpus.size
         )
-        if thread and thread.removals != run.removals:
-            return _Reading(run, {entry.seq for entry in entries_after(snapshot, 0)})
-        return _Reading(run)
+        if conversation and conversation.removals != run.removals:
+            return _LogUpdate(run, {entry.seq for entry in entries_after(snapshot, 0)})
+        return _LogUpdate(run)
 
-    def _rebuild(self) -> bool:
-        pruned, self._is_pruned = self._is_pruned, False
-        if pruned:
-            self.corpus.rebuild()
-        return pruned
+    def _rebuild_if_needed(self) -> bool:
+        if not self._needs_rebuild:
+            return False
+        self._needs_rebuild = False
+        self.corpus.rebuild()
+        return True
 
-    def _embed(self, question: Question, within: Thread | None) -> bytes:
-        """The query's vector. The newest passages that lack one get theirs in the same call."""
-        corpus, text = self.corpus, question.subject[:_QUERY_CHARACTERS]
+    def _embed(self, query: ParsedQuery, within: IndexedConversation | None) -> bytes:
+        """Return the query's vector. The same call embeds the newest passages that lack one."""
+        corpus, text = self.corpus, query.subject[:_QUERY_CHARACTERS]
         if not (self._label and corpus.size and text.strip()):
             return b""
         with no_fork():
@@ -235,6 +264,8 @@ class _View:
             islice(filter(corpus.unembedded.__contains__, newest), _EMBEDDED_IN_A_SEARCH)
         )
         texts = [text, *(corpus.ranking.passages[number].text for number in numbers)]
-        vector, *rest = self._service.part(Embedder).embed(texts, _EMBEDDING_SECONDS) or [b""]
-        corpus.embed(dict(zip(numbers, rest, strict=False)))
+        vector, *passage_vectors = self._service.part(Embedder).embed(
+            texts, _EMBEDDING_SECONDS
+        ) or [b""]
+        corpus.embed(dict(zip(numbers, passage_vectors, strict=False)))
         return vector

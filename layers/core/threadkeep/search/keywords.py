@@ -1,4 +1,4 @@
-"""BM25 over numbered texts, by a tantivy index in memory."""
+"""Scores texts by BM25, with a tantivy index in memory."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import log
@@ -14,7 +14,7 @@ Scores = dict[int, float]
 _WRITER_BYTES = 32_000_000
 _QUERY_TERMS = 64
 _STEM_LETTERS = 5
-_VARIANT = 0.5
+_VARIANT_WEIGHT = 0.5
 _RELATED_TERMS = 20
 
 _SCHEMA = (
@@ -28,9 +28,11 @@ _SCHEMA = (
 
 
 class Keywords:
-    """Texts are numbered from 0 as they are added. Queries are built from terms, never parsed.
+    """A keyword index whose texts are numbered from 0 as they are added.
 
-    Tantivy starts threads and works outside the interpreter's lock, so a fork waits for it.
+    Queries are built from terms and never parsed, so a user's text cannot act as query syntax.
+    Tantivy starts threads and works outside the interpreter's lock, so a fork waits for its calls
+    to end.
     """
 
     @no_fork()
@@ -42,7 +44,7 @@ class Keywords:
 
     @no_fork()
     def add(self, texts: Iterable[tuple[str, int, float]]) -> None:
-        """Each text comes with its group and its time."""
+        """Index these (text, group, time) triples."""
         writer = self._index.writer(_WRITER_BYTES, 1)
         for number, (text, group, at) in enumerate(texts, self._searcher.num_docs):
             document = Document()
@@ -60,29 +62,35 @@ class Keywords:
         return self._searcher.doc_freq("text", term)
 
     def terms(self, text: str) -> dict[str, float]:
-        """The terms to look for, with weights. Of a long query, the rarest."""
-        asked = dict.fromkeys(words.TELLING.analyze(text) or words.ALL.analyze(text))
-        weights = {term: 1.0 for term in asked if self.count(term)}
-        for term in [term for term in asked if term not in weights][:_QUERY_TERMS]:
-            weights = dict.fromkeys(self._variants(term), _VARIANT) | weights
+        """Return the terms to search for, with weights. A long query keeps its rarest terms."""
+        query_terms = dict.fromkeys(
+            words.WITHOUT_STOP_WORDS.analyze(text) or words.ALL.analyze(text)
+        )
+        weights = {term: 1.0 for term in query_terms if self.count(term)}
+        for term in [term for term in query_terms if term not in weights][:_QUERY_TERMS]:
+            weights = dict.fromkeys(self._variants(term), _VARIANT_WEIGHT) | weights
         if len(weights) > _QUERY_TERMS:
             return {term: weights[term] for term in sorted(weights, key=self.count)[:_QUERY_TERMS]}
         return weights
 
     def _variants(self, term: str) -> list[str]:
-        """The word with other endings, which stands in for the stemmers of other languages."""
+        """Return indexed words that differ only in their ending, for languages with no stemmer
+        here.
+        """
         if len(term) < _STEM_LETTERS or not term.isalpha():
             return []
         prefix = term[: max(len(term) - 2, _STEM_LETTERS)]
         found = self._searcher.terms_with_prefix("text", prefix, limit=4)
         return [other for other, _ in found if len(other) <= len(term) + 3 and other.isalpha()]
 
-    def related(self, texts: Iterable[tuple[str, float]], but: Iterable[str]) -> dict[str, float]:
-        """The terms that best mark out these weighted texts, and lead to others."""
+    def related(
+        self, texts: Iterable[tuple[str, float]], excluding: Iterable[str]
+    ) -> dict[str, float]:
+        """Return the most distinctive terms of these weighted texts that other texts share."""
         weights: dict[str, float] = {}
-        total, known = self._searcher.num_docs, set(but)
+        total, known = self._searcher.num_docs, set(excluding)
         for text, weight in texts:
-            for term in dict.fromkeys(words.TELLING.analyze(words.prepared(text))):
+            for term in dict.fromkeys(words.WITHOUT_STOP_WORDS.analyze(words.prepared(text))):
                 if term not in known and (count := self.count(term)) > 1:
                     weights[term] = weights.get(term, 0) + weight * log(total / count)
         best = sorted(weights, key=weights.__getitem__)[-_RELATED_TERMS:]
@@ -97,14 +105,20 @@ class Keywords:
         phrases: Sequence[Sequence[str]] = (),
         periods: Sequence[Period] = (),
     ) -> Scores:
-        """With `periods`, only the texts from those times, even if no term is in them."""
+        """Return the scores of the best `count` texts, in one group or in all.
+
+        With `periods`, only texts from those times are returned, and they need not contain any
+        term.
+        """
         clauses = [(Occur.Should, _term(term, weight)) for term, weight in terms.items()]
         clauses += [(Occur.Should, _phrase(phrase)) for phrase in phrases[:_QUERY_TERMS]]
         if periods:
-            clauses.append(_only(Query.boolean_query([(Occur.Should, _in(p)) for p in periods])))
+            clauses.append(
+                _filter(Query.boolean_query([(Occur.Should, _during(p)) for p in periods]))
+            )
         query = Query.boolean_query(clauses)
         if group is not None:
-            own = _only(Query.term_query(_SCHEMA, "group", group))
+            own = _filter(Query.term_query(_SCHEMA, "group", group))
             query = Query.boolean_query([(Occur.Must, query), own])
         hits = self._searcher.search(query, count, count=False).hits
         numbers = self._searcher.fast_field_values("number", [address for _, address in hits])
@@ -120,9 +134,9 @@ def _phrase(terms: Sequence[str]) -> Query:
     return Query.phrase_query(_SCHEMA, "text", [*terms]) if len(terms) > 1 else _term(terms[0], 1)
 
 
-def _in(period: Period) -> Query:
+def _during(period: Period) -> Query:
     return Query.range_query(_SCHEMA, "at", FieldType.Float, float(period.start), float(period.end))
 
 
-def _only(query: Query) -> tuple[Occur, Query]:
+def _filter(query: Query) -> tuple[Occur, Query]:
     return Occur.Must, Query.const_score_query(query, 0.0)

@@ -1,7 +1,7 @@
-"""The stored index: packs of passages with their vectors.
+"""The stored form of the index. A pack is a blob of passages with their vectors.
 
-Terms are made when a pack is loaded, so the search library can change without a migration, and
-erasing a message is rewriting a pack without it.
+Terms are computed when a pack is loaded. So the search library can change without a migration, and
+a message is erased by rewriting its pack without it.
 """
 
 from base64 import b64decode, b64encode
@@ -20,8 +20,8 @@ PACK_SIZE = 1 * limits.MB
 INDEX_SIZE = 64 * limits.MB
 
 
-class Run(NamedTuple):
-    """A conversation's passages from where its run before ended, up to the seq `through`."""
+class PassageRun(NamedTuple):
+    """Consecutive passages of one conversation, from the end of its previous run to `through`."""
 
     conversation_id: str
     identity: Identity
@@ -29,41 +29,43 @@ class Run(NamedTuple):
     through: int
     passages: Sequence[Passage]
     vectors: Sequence[bytes] = ()
-    """None at all, or one for each passage. That of a passage left unembedded is empty."""
+    """Either no vectors, or one for each passage. An unembedded passage has an empty one."""
 
-    def only(self, seqs: Container[int], removals: int) -> "Run":
+    def only(self, seqs: Container[int], removals: int) -> "PassageRun":
+        """Return the run with only the passages of these seqs."""
         kept = [passage.seq in seqs for passage in self.passages]
         passages, vectors = compress(self.passages, kept), compress(self.vectors, kept)
         return self._replace(removals=removals, passages=[*passages], vectors=[*vectors])
 
 
-def run_after(snapshot: Snapshot, seq: int, room: int) -> Run:
-    """The conversation's next passages, up to the end of the message that fills the room."""
+def run_after(snapshot: Snapshot, seq: int, room: int) -> PassageRun:
+    """Return the passages after `seq`, up to the end of the message that uses up `room`."""
     head, through = snapshot.head, snapshot.state.counters.last_seq
     passages: list[Passage] = []
-    for passage in passages_of(head, entries_after(snapshot, seq)) if seq < through else ():
+    entries = entries_after(snapshot, seq) if seq < through else ()
+    for passage in passages_of(head, entries):
         if room <= 0 and passages and passage.seq != passages[-1].seq:
             through = passages[-1].seq
             break
         passages.append(passage)
         room -= passage.size
-    return Run(head.id or "", Identity.of(head), head.removals, through, passages)
+    return PassageRun(head.id or "", Identity.of(head), head.removals, through, passages)
 
 
 def label_of(embedding_model: str | None) -> str:
-    """A pack is labelled with the model of its vectors, so that models are never mixed."""
+    """Return the label for packs embedded by this model, which keeps models from being mixed."""
     return names.digest(embedding_model)[:8] if embedding_model else ""
 
 
-def size_of(runs: Sequence[Run]) -> int:
+def size_of(runs: Sequence[PassageRun]) -> int:
     return sum(passage.size for run in runs for passage in run.passages)
 
 
 def to_merge(packs: Sequence[Blob], size: int, label: str) -> int:
-    """How many of the newest packs to rewrite along with a new run.
+    """Return how many of the newest packs to rewrite together with a new run of this size.
 
-    Sizes stay at least doubling toward the oldest, up to a full pack. So an addition is always
-    one write, and a passage is rewritten only a few times.
+    Each pack stays at least twice as large as the next newer one, up to a full pack. So an addition
+    is always one write, and a passage is rewritten only a few times.
     """
     for count, pack in enumerate(reversed(packs)):
         if pack.label != label or pack.size > 2 * size or pack.size + size > PACK_SIZE:
@@ -73,12 +75,12 @@ def to_merge(packs: Sequence[Blob], size: int, label: str) -> int:
 
 
 def within_limit(packs: Sequence[Blob], room: int) -> Sequence[Blob]:
-    """The newest packs that fit."""
+    """Return the newest packs that fit in `room`."""
     totals = accumulate(pack.size for pack in reversed(packs))
     return packs[sum(total > room for total in totals) :]
 
 
-def dump(runs: Sequence[Run], label: str) -> NewBlob:
+def dump(runs: Sequence[PassageRun], label: str) -> NewBlob:
     rows = [
         {
             "conversation_id": run.conversation_id,
@@ -93,14 +95,14 @@ def dump(runs: Sequence[Run], label: str) -> NewBlob:
     return NewBlob({"runs": rows}, size_of(runs), label)
 
 
-def load(pack: Json) -> list[Run]:
+def load(pack: Json) -> list[PassageRun]:
     return [_load_run(row) for row in known(pack, ("v", "runs"))["runs"]]
 
 
-def _load_run(row: Json) -> Run:
+def _load_run(row: Json) -> PassageRun:
     known(row, ("conversation_id", "life", "removals", "through", "passages", "vectors"))
     epoch, created_at = row["life"]
-    return Run(
+    return PassageRun(
         conversation_id=row["conversation_id"],
         identity=Identity(epoch=epoch, created_at=created_at),
         removals=row["removals"],

@@ -1,4 +1,4 @@
-"""Many reads at once."""
+"""Runs many reads at once when the store is across a network."""
 
 import math
 from collections.abc import Callable, Collection
@@ -11,22 +11,27 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _THREADS = 10  # boto3 keeps this many connections
-_NEAR_SECONDS = 0.0005
+_LOCAL_STORE_SECONDS = 0.0005
 
 
-class _Distance:
+class _FastestRoundTrip:
     def __init__(self, service: Service) -> None:
         self.seconds = math.inf
 
 
-def note_round_trip(service: Service, seconds: float) -> None:
-    distance = service.part(_Distance)
-    distance.seconds = min(distance.seconds, seconds)
+def record_round_trip(service: Service, seconds: float) -> None:
+    """Record how long a read took, so that `fetch_all` can tell whether the store is local."""
+    fastest = service.part(_FastestRoundTrip)
+    fastest.seconds = min(fastest.seconds, seconds)
 
 
 def fetch_all(service: Service, fetch: Callable[[T], R], items: Collection[T]) -> list[R]:
-    """Threads hide a network's latency, but cost more than a read from a store that is near."""
-    if len(items) < 2 or service.part(_Distance).seconds < _NEAR_SECONDS:
+    """Return `fetch(item)` for each item, in order.
+
+    Threads hide a network's latency. They are not used for a local store, where they cost more than
+    the reads.
+    """
+    if len(items) < 2 or service.part(_FastestRoundTrip).seconds < _LOCAL_STORE_SECONDS:
         return [fetch(item) for item in items]
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(fetch, items))

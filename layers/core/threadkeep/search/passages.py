@@ -1,4 +1,4 @@
-"""Messages as search sees them. Pure."""
+"""Splits messages into passages, the units that search ranks. This module is pure."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,6 +15,8 @@ _EMBEDDED_CHARACTERS = 20_000
 
 
 class Passage(NamedTuple):
+    """A piece of a message's text. `start` is its offset there, and `at` is the message's time."""
+
     seq: int
     start: int
     at: float
@@ -24,12 +26,12 @@ class Passage(NamedTuple):
 
     @property
     def size(self) -> int:
-        """What it counts toward the limits of an index."""
+        """Return how much the passage counts toward the size limits of an index."""
         return len(self.text) + _OVERHEAD
 
     @property
     def is_embedded(self) -> bool:
-        """The far end of a huge message is found by keyword alone."""
+        """Return whether it gets a vector. The later parts of a huge message do not."""
         return self.start < _EMBEDDED_CHARACTERS
 
 
@@ -40,7 +42,10 @@ class Found(NamedTuple):
 
 
 def passages_of(head: Head, entries: Iterable[Entry]) -> Iterator[Passage]:
-    """The system prompt is left out: it is in every context, and often in every conversation."""
+    """Yield the passages of these entries.
+
+    The system prompt is left out, because it is in every context and often in every conversation.
+    """
     prompt = [entry.message for entry in head.system]
     for entry in entries:
         if entry.role == "system" and (entry.seq in head.opening or entry.message in prompt):

@@ -1,4 +1,8 @@
-"""Whose messages share an index: a user's or, where there is no user, one conversation's."""
+"""Defines scopes, and reads the conversations in one.
+
+A scope is the set of conversations that share an index: all of one user's, or a single conversation
+that has no user. It is named by the user's storage name or by the log.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -19,7 +23,10 @@ _SEGMENTS_AT_ONCE = 20
 
 
 class Identity(NamedTuple):
-    """Which conversation has an id. A store that drops an expired log starts its epochs again."""
+    """Tells apart the conversations that have used the same id at different times.
+
+    The epoch is not enough, because a store that drops an expired log starts its epochs again.
+    """
 
     epoch: int = 0
     created_at: float = 0.0
@@ -34,34 +41,34 @@ def scope_of(log: str, user_id: str | None) -> str:
 
 
 def identity_in(scope: str, snapshot: Snapshot) -> Identity | None:
-    """The conversation's life, if it exists and belongs to the scope."""
+    """Return the conversation's identity, or None unless it exists and belongs to the scope."""
     belongs = snapshot.exists and scope_of(snapshot.log, snapshot.head.user_id) == scope
     return Identity.of(snapshot.head) if belongs else None
 
 
 def index_of(service: Service, scope: str) -> BlobList:
-    """Its partition also has a row, keyed by `key_of`, for each conversation that is active."""
+    """Return the scope's list of packs.
+
+    The same partition holds a mark for each active conversation, keyed by `key_of`.
+    """
     return BlobList(service, active_partition(scope))
 
 
 def key_of(log: str) -> str:
+    """Return the digest that ends the name of a log or a user."""
     return log.rpartition("/")[2]
 
 
 def log_of(subject: str, key: str) -> str:
-    """The log with this key, in the subject's tenant."""
-    return f"{names.tenant_of(subject)}/c/{key}"
-
-
-def logs_of(service: Service, user: str) -> list[str]:
-    """The logs that the directory lists for a user. Its keys say enough, so damage is no bar."""
-    slugs = (row.key.rpartition(".")[0] for row in service.store.scan(f"{user}/conversations"))
-    keys = (slug[1:] if slug.startswith("~") else names.digest(slug) for slug in slugs)
-    return [log_of(user, key) for key in dict.fromkeys(keys)]
+    """Return the log with this key, in the same tenant as `subject`."""
+    return names.log_with(names.tenant_of(subject), key)
 
 
 def unless_unreadable(service: Service, log: str, use: Callable[[Snapshot], T]) -> T | None:
-    """Like `service.using`, for work on a user that one conversation's damage must not stop."""
+    """Call `service.using`, but return None if the log is damaged or from a later release.
+
+    One conversation's damage must not stop work on the whole user.
+    """
     try:
         return service.using(log, use)
     except (DamagedData, NewerData):
@@ -69,14 +76,14 @@ def unless_unreadable(service: Service, log: str, use: Callable[[Snapshot], T]) 
 
 
 def entries_after(snapshot: Snapshot, seq: int) -> Iterator[Entry]:
-    """Like `chat.entries`, with many segments fetched at once."""
+    """Yield the entries after `seq`, as `Snapshot.entries` does, but fetch segments in parallel."""
 
     def fetch(node: Node) -> list[Entry]:
         return list(snapshot.entries(max(node.first, seq + 1), node.last))
 
     nodes = snapshot.service.segments.nodes(snapshot.log, snapshot.head.manifest, seq + 1)
     segments = (node for node in nodes if node.level == 0)
-    while some := list(islice(segments, _SEGMENTS_AT_ONCE)):
-        for entries in fetch_all(snapshot.service, fetch, some):
+    while batch := list(islice(segments, _SEGMENTS_AT_ONCE)):
+        for entries in fetch_all(snapshot.service, fetch, batch):
             yield from entries
     yield from (entry for entry in snapshot.state.live if entry.seq > seq)

@@ -1,4 +1,4 @@
-"""Turning text into terms. The same steps serve messages and queries."""
+"""Turns text into search terms. Messages and queries go through the same steps."""
 
 import re
 import unicodedata
@@ -43,14 +43,14 @@ def _analyser(*filters: Filter) -> TextAnalyzer:
 
 
 ALL = _analyser()
-TELLING = _analyser(Filter.custom_stopword(_COMMON.split()))
-"""Without the commonest English words."""
+WITHOUT_STOP_WORDS = _analyser(Filter.custom_stopword(_COMMON.split()))
+"""Like ALL, but it drops the commonest English words."""
 
 
 def prepared(text: str) -> str:
     """Undo JSON's escapes, drop marks, and spell unspaced scripts as characters and pairs."""
     if "\\" in text:
-        # The letter of an escape is kept apart as well, as it may begin a Windows folder's name.
+        # What looks like an escape may start a folder's name in a Windows path, so both are kept.
         folders = re.findall(r"\\([nrt]\w+)", text)
         text = _ESCAPE.sub(lambda found: chr(int(found[1] or "20", 16)), text)
         text = " ".join([text, *folders])
@@ -67,7 +67,7 @@ def _spaced(run: re.Match[str]) -> str:
 
 
 def identifiers(text: str) -> list[list[str]]:
-    """The terms of each word such as `ORD-1042`, `ERR_TIMEOUT` or `ada@example.com`."""
+    """Return the terms of each word such as `ORD-1042`, `ERR_TIMEOUT` or `ada@example.com`."""
     codes = (word for word in _WORD.findall(text) if _CODE.search(word) or "@" in word)
     return [
         terms[:_LONGEST_PHRASE] for code in codes if len(code) > 4 and (terms := ALL.analyze(code))
@@ -75,12 +75,15 @@ def identifiers(text: str) -> list[list[str]]:
 
 
 def excerpt(text: str, query: str, characters: int) -> str:
-    """The part of the text around the longest word of the query that it holds."""
+    """Return about `characters` of the text, around the longest query word that it contains."""
     if len(text) <= characters:
         return text
     words = sorted(set(_WORD.findall(prepared(query).lower())), key=lambda word: (-len(word), word))
     lowered = text.lower()
-    at = next((at for word in words[:64] if (at := lowered.find(word)) >= 0), 0)
+    offsets = (lowered.find(word) for word in words[:64])
+    at = next((offset for offset in offsets if offset >= 0), 0)
     start = max(min(at - characters // 3, len(text) - characters), 0)
     end = start + characters
-    return f"{'…' * (start > 0)}{text[start:end]}{'…' * (end < len(text))}"
+    before = "…" if start > 0 else ""
+    after = "…" if end < len(text) else ""
+    return before + text[start:end] + after

@@ -1,4 +1,4 @@
-"""Cosine similarity over numbered vectors."""
+"""Finds the nearest vectors by cosine similarity."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,8 +7,8 @@ import numpy as np
 _ROWS_AT_ONCE = 2_048
 
 
-class Meanings:
-    """Vectors are signed bytes, all from one model. One of another length is ignored."""
+class VectorIndex:
+    """Holds int8 vectors from one model, by number. A vector of another length is ignored."""
 
     def __init__(self) -> None:
         self._rows = np.zeros((0, 0), np.int8)
@@ -30,7 +30,7 @@ class Meanings:
         return self._rows[number].tobytes() if known else b""
 
     def best(self, vector: bytes, count: int, among: Sequence[int] | None) -> dict[int, float]:
-        """How far each of the nearest stands out from the rest."""
+        """Return up to `count` nearest vectors, scored by their lead over the next nearest."""
         if len(vector) != self._rows.shape[1]:
             return {}
         query = np.frombuffer(vector, np.int8).astype(np.float32)

@@ -1,0 +1,64 @@
+"""Checks whether the messages that memories derive from still exist."""
+
+from collections.abc import Collection
+from functools import partial
+
+from threadkeep.core import names
+from threadkeep.log.service import Service, Snapshot
+from threadkeep.memories import rules
+from threadkeep.memories.rules import SourceMessage, SourceStatus, UserMemory
+from threadkeep.search.parallel import fetch_all
+from threadkeep.search.scopes import Identity, log_of, unless_unreadable
+
+
+def source_of(snapshot: Snapshot, seq: int) -> SourceMessage:
+    """Return a reference to a message, with what is needed to check it later."""
+    head = snapshot.head
+    return SourceMessage(
+        head.id or "", seq, epoch=head.epoch, created_at=head.created_at, removals=head.removals
+    )
+
+
+def surviving(service: Service, user: str, memories: Collection[UserMemory]) -> list[UserMemory]:
+    """Return the memories without what derives from erased messages.
+
+    This reads the cited conversations, so an erase shows at once, before the worker has rewritten
+    the stored pages.
+    """
+    cited: dict[str, set[SourceMessage]] = {}
+    for memory in memories:
+        for source in memory.sources:
+            cited.setdefault(source.conversation_id, set()).add(source)
+
+    def look_up(id: str) -> dict[SourceMessage, SourceStatus]:
+        read = partial(unless_unreadable, service, log_of(user, names.digest(id)))
+        if found := read(lambda snapshot: {s: _status_of(snapshot, s) for s in cited[id]}):
+            return found
+        # Part of the conversation is damaged, so each source is checked alone. A source that
+        # cannot be read is not taken to be erased.
+        return {s: read(partial(_status_of, source=s)) or s for s in cited[id]}
+
+    statuses: dict[SourceMessage, SourceStatus] = {}
+    for found in fetch_all(service, look_up, cited):
+        statuses.update(found)
+    remaining = (rules.surviving(memory, statuses.__getitem__) for memory in memories)
+    return [memory for memory in remaining if memory]
+
+
+def _status_of(snapshot: Snapshot, source: SourceMessage) -> SourceStatus:
+    head = snapshot.head
+    if head.id is None or Identity.of(head) != (source.epoch, source.created_at):
+        expired = any(old.expired and old.epoch == source.epoch for old in head.cleanups)
+        # An erase leaves a tombstone and a later conversation gets a higher epoch. If the epoch is
+        # lower than that implies, the store itself must have dropped the log when it expired.
+        epoch_after_erase = source.epoch if head.id is None else source.epoch + 1
+        dropped = head.epoch < epoch_after_erase
+        return "expired" if expired or dropped else "erased"
+    if head.removals != source.removals:
+        # Read as of the last append, so that an erase just before expiry is still seen as one.
+        then = Snapshot(
+            snapshot.service, snapshot.log, snapshot.state, snapshot.state.counters.appended_at
+        )
+        if head.hides(source.seq) or not any(then.entries(source.seq, source.seq)):
+            return "erased"
+    return source._replace(removals=head.removals) if snapshot.exists else "expired"
