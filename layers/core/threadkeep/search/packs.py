@@ -12,6 +12,7 @@ from typing import NamedTuple
 from threadkeep.core import limits, names
 from threadkeep.log.codec import Json, known
 from threadkeep.log.service import Snapshot
+from threadkeep.search.availability import can_embed_with
 from threadkeep.search.blob_list import Blob, NewBlob
 from threadkeep.search.passages import Passage, passages_of
 from threadkeep.search.scopes import Identity, entries_after
@@ -54,7 +55,9 @@ def run_after(snapshot: Snapshot, seq: int, room: int) -> PassageRun:
 
 def label_of(embedding_model: str | None) -> str:
     """Return the label for packs embedded by this model, which keeps models from being mixed."""
-    return names.digest(embedding_model)[:8] if embedding_model else ""
+    if embedding_model and can_embed_with(embedding_model):
+        return names.digest(embedding_model)[:8]
+    return ""
 
 
 def size_of(runs: Sequence[PassageRun]) -> int:
