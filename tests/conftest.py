@@ -13,6 +13,7 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     OPENAI_API_KEY="testing",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
     # A closed loopback port: a test that forgets moto or the scripted model fails here.
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     OPENAI_BASE_URL="http://127.0.0.1:9/v1",
