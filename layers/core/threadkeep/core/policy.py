@@ -1,13 +1,17 @@
 """How a conversation is windowed, summarised and kept."""
 
 import math
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Strategy = Literal["smart", "summarize", "trim_last", "trim_first", "none"]
 FormatName = Literal["openai-chat", "openai-responses", "anthropic", "bedrock-converse", "gemini"]
 Tokenizer = Literal["openai", "anthropic", "gemini"]
+
+_MOST_RESERVED = 0.75
+"""The largest share of a conversation's own `max_tokens` that a default may reserve."""
 
 
 class ContextPolicy(BaseModel):
@@ -66,3 +70,33 @@ class Policy(ContextPolicy):
     )
     summary_model: str | None = Field(default=None, min_length=1, max_length=256)
     summary_instructions: str | None = Field(default=None, max_length=4_000)
+
+
+def with_defaults(own: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Fill the fields that `own` lacks, except with a default that would leave it no room.
+
+    `max_tokens` and `reserve_tokens` are chosen to suit each other, so a default for one may not
+    suit another level's value for the other.
+    """
+    fields = {**defaults, **own}
+    limit, reserve = fields.get("max_tokens", math.inf), fields.get("reserve_tokens", 0)
+    if "max_tokens" in own and "reserve_tokens" not in own and reserve > limit * _MOST_RESERVED:
+        fields["reserve_tokens"] = 0
+    elif "reserve_tokens" in own and "max_tokens" not in own and reserve >= limit:
+        del fields["max_tokens"]
+    return fields
+
+
+def request_overrides(
+    current: Policy, own: Mapping[str, Any], defaults: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the fields that one request changes in a conversation's `current` policy.
+
+    The fields `given` in the request win over the conversation's `own`, and those over `defaults`.
+    """
+    if current.reserve_tokens:
+        defaults = with_defaults(defaults, {"reserve_tokens": current.reserve_tokens})
+    limit = {"max_tokens": given["max_tokens"]} if "max_tokens" in given else {}
+    filled = with_defaults({**own, **limit}, defaults)
+    changed = {n: v for n, v in filled.items() if n not in own and v != getattr(current, n)}
+    return {**changed, **given}

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from threadkeep.core import names
 from threadkeep.core.context import TokenCounter, WindowPolicy
 from threadkeep.core.head import Head
-from threadkeep.core.policy import Policy
+from threadkeep.core.policy import Policy, with_defaults
 from threadkeep.core.ports import Archive, Store, Wake
 from threadkeep.core.state import State
 from threadkeep.llm.client import ModelClient
@@ -24,6 +24,7 @@ from threadkeep.settings import Settings
 __all__ = ["DEFAULT_FORMAT", "Service", "Snapshot"]
 
 T = TypeVar("T")
+_Fields = tuple[tuple[str, Any], ...]
 
 
 class Service:
@@ -69,7 +70,9 @@ class Service:
 
     def policy_of(self, head: Head) -> Policy:
         """Layer the conversation's policy over the application's defaults and the operator's."""
-        return _layered(self.settings.policy, *head.default_policy.items(), *head.policy.items())
+        return _layered(
+            self.settings.policy, tuple(head.default_policy.items()), tuple(head.policy.items())
+        )
 
     def part(self, make: Callable[["Service"], T]) -> T:
         """Return the shared result of `make(service)`, built on first use to keep starts fast."""
@@ -125,6 +128,7 @@ class Service:
 
 
 @lru_cache(maxsize=256)
-def _layered(defaults: Policy, *own: tuple[str, Any]) -> Policy:
+def _layered(operator: Policy, defaults: _Fields, own: _Fields) -> Policy:
+    below = with_defaults(dict(defaults), {"reserve_tokens": operator.reserve_tokens})
     # Only the conversation's own TTL counts, so that a new default cannot erase old data.
-    return defaults.model_copy(update={"ttl_seconds": None, **dict(own)})
+    return operator.model_copy(update={"ttl_seconds": None, **with_defaults(dict(own), below)})

@@ -11,7 +11,7 @@ from threadkeep.core import jsonvalue
 from threadkeep.core.context import Context, Recollection, build_context
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import InvalidRequest
-from threadkeep.core.policy import ContextPolicy, FormatName, Policy
+from threadkeep.core.policy import ContextPolicy, FormatName, Policy, request_overrides
 from threadkeep.core.reply import Reply
 from threadkeep.formats import FORMATS
 from threadkeep.log import erasure_tokens, receipts, writing
@@ -178,8 +178,8 @@ def _requested_context(
     """
     stored = snapshot.head.policy if snapshot.exists else {}
     requested = request.model_fields_set & ContextPolicy.model_fields.keys()
-    overrides = {name: value for name, value in (defaults or {}).items() if name not in stored}
-    overrides |= {name: getattr(request, name) for name in requested}
+    given = {name: getattr(request, name) for name in requested}
+    overrides = request_overrides(snapshot.policy, stored, defaults or {}, given)
     # The token is issued before recall runs, so an erase of anything recalled invalidates it.
     token = _erasure_token(snapshot, caller, request)
     found = _recall(snapshot, caller, request)
