@@ -5,7 +5,7 @@ import pytest
 from tests.client.talk import assistant, history, user
 from tests.support.api import Api
 from tests.support.dump import RecordingStorage
-from threadkeep import Conflict
+from threadkeep import Conflict, Memory
 from threadkeep.core import limits, names
 from threadkeep.log.journal import GRACE, LONGEST_STALL
 
@@ -170,3 +170,69 @@ def test_forks_made_before_the_user_signed_in_go_with_the_user(memory, chat, cle
 
     left = {status.id for status in memory.conversations()}
     assert left == {template.id, other_guest.id, "bob's", "reused"}
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+@pytest.mark.parametrize("signs_in", ["before the backup", "and clears", "after the backup"])
+def test_guest_forks_go_with_the_user_past_another_users_fork_and_a_backup(
+    memory, is_restored, signs_in
+):
+    guest = memory.conversation("chat")
+    guest.append(user("An earlier conversation with this id."))
+    guest.clear()
+    guest.append(PIN)
+    guest.fork("bob's").fork("below bob's")
+    guest.fork("gone").fork("below the gone one")
+    memory.conversation("gone").clear()
+    memory.conversation("bob's", user_id="bob").append(user("Mine."))
+    memory.conversation("template").append(user("Welcome."))
+    memory.conversation("template").fork("unrelated")
+    if signs_in != "after the backup":
+        memory.conversation("chat", user_id="ada").append(user("I have signed in."))
+    if signs_in == "and clears":
+        guest.clear()
+    for _ in range(2 * is_restored):
+        lines, memory = list(memory.export()), Memory("memory://", worker=False)
+        for line in lines:
+            memory.restore(line)
+    if signs_in == "after the backup":
+        memory.conversation("chat", user_id="ada").append(user("I have signed in."))
+
+    memory.erase_user("ada")
+
+    assert {status.id for status in memory.conversations()} == {"bob's", "template", "unrelated"}
+
+
+def test_a_first_turn_is_refused_after_a_later_turn_has_created_the_conversation(memory, chat):
+    turn = chat.turn("What is my pin?")
+    turn.add("It is zebra4711.")
+    memory.erase_user("ada")
+    chat.append(user("Anew."))
+
+    with pytest.raises(Conflict, match="the user was erased"):
+        turn.commit()
+
+    assert history(chat) == [user("Anew.")]
+
+
+def test_a_turn_is_refused_after_an_expiry_an_erase_and_a_new_conversation(api):
+    chat = api.chat()
+    chat.append([PIN], user_id="ada", policy={"ttl_seconds": 60})
+    token = chat.context(user_id="ada", begin_turn=True)["erasure_token"]
+    api.wait(61)
+    api.ok("DELETE", "/v1/users/ada")
+    chat.append([user("Anew.")], user_id="ada")
+
+    late = {"messages": [PIN], "user_id": "ada", "erasure_token": token}
+    assert chat.send("POST", "/messages", late).status == 409
+
+
+def test_a_turn_that_names_its_user_only_at_the_end_minds_only_later_erasures(memory, chat):
+    memory.erase_user("ada")
+    token = memory.conversation("chat").context(begin_turn=True).erasure_token
+    chat.append(user("Hi"), erasure_token=token)
+
+    token = memory.conversation("other").context(begin_turn=True).erasure_token
+    memory.erase_user("ada")
+    with pytest.raises(Conflict, match="the user was erased"):
+        memory.conversation("other", user_id="ada").append(PIN, erasure_token=token)

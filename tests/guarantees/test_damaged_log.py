@@ -205,6 +205,6 @@ def test_a_field_from_a_later_release_is_refused_and_is_not_taken_for_damage(api
     change(row)
     api.storage.store.put(LOG, "0000000001", json.dumps(row).encode())
 
-    for method in ("GET", "DELETE"):
-        error = api.another().chat(HURT).send(method).body["error"]
+    for method, body in (("GET", None), ("POST", {"messages": [user("More.")]})):
+        error = api.another().chat(HURT).send(method, "/messages", body).body["error"]
         assert (error["code"], "upgrade threadkeep" in error["message"]) == ("newer_data", True)

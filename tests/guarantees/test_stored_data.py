@@ -89,6 +89,7 @@ def test_version_1_is_read_whole_and_written_to(api, durable_url):
 def read_everything(api):
     chat = api.chat("garden", api.service.keys.authenticate(story.KEY))
     answers = [
+        chat.send("GET"),
         chat.send("GET", "/messages"),
         api.chat("erased").send("POST", "/messages", {"messages": [user("Anew.")]}),
         api.send("GET", "/v1/conversations"),
@@ -106,7 +107,8 @@ def read_everything(api):
 
 
 @pytest.mark.parametrize("durable_url", ["file"], indirect=True)
-@pytest.mark.parametrize("kind", KINDS)
+# A listing's id is also in its key, so an unreadable one is passed over.
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if not kind.endswith("listing")])
 def test_anything_from_a_later_version_is_refused_and_left_as_it_is(api, durable_url, kind):
     later = {}
     for path in map(Path, places_of(kind, contents(durable_url))):

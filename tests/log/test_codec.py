@@ -6,7 +6,8 @@ from dataclasses import fields
 from threadkeep.core.head import Head
 from threadkeep.log import codec
 
-MESSAGE = {"seq": 1, "op": "o", "created_at": 1.0, "format": "openai-chat", "message": {}}
+HELLO = {"role": "user", "content": "Hello"}
+MESSAGE = {"seq": 1, "op": "o", "created_at": 1.0, "format": "openai-chat", "message": HELLO}
 STORED = {
     "at": 1000,
     "op": "o",
@@ -50,7 +51,7 @@ STORED = {
     },
     "receipt": ["key", "body"],
     "cause": "request",
-    "entries": [{"seq": 22, "agent": "scout", "format": "anthropic", "message": {"a": 1}}],
+    "entries": [{"seq": 22, "agent": "scout", "format": "anthropic", "message": HELLO}],
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from threadkeep.client.backend import Call
 from threadkeep.core import names
-from threadkeep.core.errors import DamagedData
+from threadkeep.core.errors import UNREADABLE
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service
 from threadkeep.memories import user_memories
@@ -47,7 +47,7 @@ class Tenants:
     def find(self) -> list[Tenant]:
         """Return the tenants that have conversations or memories, in a stable order."""
         names_from_keys: dict[str, str] = {}
-        with suppress(DamagedData):  # Keys are not exported, so their damage must not stop it.
+        with suppress(*UNREADABLE):  # Keys are not exported, so their damage must not stop it.
             names_from_keys = {
                 names.slug(key.tenant): key.tenant for key in self._service.keys.list()
             }
@@ -85,7 +85,7 @@ class Tenants:
             return any(self._service.directory.logs(slug)) or any(
                 user_memories.users(self._service, slug, None, None)
             )
-        except DamagedData:
+        except UNREADABLE:
             return True
 
     def _name_of(self, slug: str) -> str | None:
@@ -93,7 +93,7 @@ class Tenants:
         if names.slug(slug) == slug:
             return slug
         for log in self._service.directory.logs(slug):
-            with suppress(DamagedData):
+            with suppress(*UNREADABLE):
                 if name := self._service.using(log, lambda snapshot: snapshot.head.tenant):
                     return name
         return None

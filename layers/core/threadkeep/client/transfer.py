@@ -14,7 +14,14 @@ from threadkeep.client.paging import encoded_size, fetch_pages, split_into_batch
 from threadkeep.client.tenants import DEFAULT, Tenant, Tenants
 from threadkeep.core import jsonvalue, names
 from threadkeep.core.entry import Message
-from threadkeep.core.errors import Conflict, DamagedData, InvalidRequest, NewerData, NotFound
+from threadkeep.core.errors import (
+    UNREADABLE,
+    Conflict,
+    InvalidRequest,
+    NewerData,
+    NotFound,
+    ThreadkeepError,
+)
 from threadkeep.formats.objects import as_json
 from threadkeep.log.service import DEFAULT_FORMAT
 from threadkeep.operations import conversations, inputs, memories, users
@@ -30,6 +37,8 @@ Line = dict[str, Any]
 
 _TENANT_FIELDS = ("tenant", "tenant_hash")
 _VERSION = 1
+_LEFT_OUT = (*UNREADABLE, Conflict)
+"""The errors that an export continues past, the most serious first."""
 _HASHED_SLUG = re.compile("~[0-9a-f]{32}")
 
 
@@ -42,7 +51,7 @@ def export(
     """
     if ids and user_id is not None:
         raise InvalidRequest("give conversation ids or a user, not both", "user_id")
-    failures: list[DamagedData | Conflict] = []
+    failures: list[ThreadkeepError] = []
     is_whole_store = tenants and tenants.only is None and not ids and user_id is None
     if tenants and is_whole_store and (found := tenants.find()) != [DEFAULT]:
         for tenant in found:
@@ -51,7 +60,7 @@ def export(
     else:
         yield from _TenantExport(call, failures).lines(ids, user_id)
     if failures:
-        kind = DamagedData if any(isinstance(f, DamagedData) for f in failures) else Conflict
+        kind = next(kind for kind in _LEFT_OUT if any(isinstance(f, kind) for f in failures))
         left_out = "; ".join(dict.fromkeys(map(str, failures)))
         raise kind(f"the export holds everything but {left_out}")
 
@@ -113,7 +122,7 @@ class _TenantExport:
     """Exports one tenant. Whatever cannot be read is added to `failures` and skipped."""
 
     def __init__(
-        self, call: Call, failures: list[DamagedData | Conflict], tenant: Tenant | None = None
+        self, call: Call, failures: list[ThreadkeepError], tenant: Tenant | None = None
     ) -> None:
         self._call, self._failures = call, failures
         self._tenant_suffix = f" of tenant {str(tenant)!r}" if tenant else ""
@@ -159,8 +168,9 @@ class _TenantExport:
                     return  # It has been erased since it was listed.
                 raise NotFound(f"{id}: {error}", error.param) from None
             line = given(**page.model_dump())
-            if page.end and page.end.default_policy is None:
-                del line["end"]["default_policy"]  # Older services refuse a field they do not know.
+            for name in ("default_policy", "forked_from"):
+                if page.end and line["end"][name] is None:
+                    del line["end"][name]  # Older services refuse a field they do not know.
             # An export by id holds no memories, so they must be extracted again after a restore.
             if page.end and is_named:
                 line["end"]["progress"]["extracted_through"] = 0
@@ -174,7 +184,7 @@ class _TenantExport:
         """Record damage or a conflict in the block as a failure, and let the export continue."""
         try:
             yield
-        except (DamagedData, Conflict) as error:
+        except _LEFT_OUT as error:
             self._failures.append(type(error)(f"{what}{self._tenant_suffix} ({error})"))
 
 

@@ -76,6 +76,10 @@ class DamagedData(ThreadkeepError):
     code = "damaged_data"
 
 
+UNREADABLE = (DamagedData, NewerData)
+"""Damage can look like a later release's data, so code that contains one must contain both."""
+
+
 class ConfigurationError(ThreadkeepError):
     """A setting is wrong, or a driver, table or bucket is missing."""
 

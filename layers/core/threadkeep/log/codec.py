@@ -11,7 +11,7 @@ from typing import Any
 
 from threadkeep.core import jsonvalue
 from threadkeep.core.entry import Entry
-from threadkeep.core.errors import DamagedData, NewerData
+from threadkeep.core.errors import DamagedData, InvalidRequest, NewerData
 from threadkeep.core.head import (
     Cleanup,
     EarlierSummary,
@@ -26,6 +26,7 @@ from threadkeep.core.policy import Policy
 from threadkeep.core.state import Checkpoint, Counters, Record
 from threadkeep.core.transcript import Summary
 from threadkeep.formats import FORMATS
+from threadkeep.log import field_types
 
 VERSION = 1
 Json = dict[str, Any]
@@ -62,7 +63,7 @@ def decoding(what: str) -> Iterator[None]:
     """Report a value of the wrong shape as damage to `what`."""
     try:
         yield
-    except (DamagedData, AttributeError, LookupError, TypeError, ValueError):
+    except (DamagedData, InvalidRequest, AttributeError, LookupError, TypeError, ValueError):
         raise damaged(what) from None
 
 
@@ -106,9 +107,9 @@ def dump_entry(entry: Entry, op: str | None = None, at: float | None = None) -> 
 
 
 def load_entry(row: Json, op: str = "", at: float = 0.0) -> Entry:
-    if known(row, _ENTRY_FIELDS)["format"] not in FORMATS:
-        raise _newer(f"messages in the format {row['format'][:40]!r}")
-    return Entry(
+    _check_format(known(row, _ENTRY_FIELDS)["format"])
+    field_types.check(row, field_types.ENTRY)
+    entry = Entry(
         seq=row["seq"],
         message=row["message"],
         format=FORMATS[row["format"]],
@@ -116,6 +117,14 @@ def load_entry(row: Json, op: str = "", at: float = 0.0) -> Entry:
         agent=row.get("agent"),
         append_id=row.get("op", op),
     )
+    # This raises for a broken message. The result is cached, so contexts do not parse it again.
+    _ = entry.reading
+    return entry
+
+
+def _check_format(name: str) -> None:
+    if name not in FORMATS:
+        raise _newer(f"messages in the format {name[:40]!r}")
 
 
 _RECORD_FIELDS = {"v", "at", "op", "head", "tally", "receipt", "cause", "entries"}
@@ -142,6 +151,7 @@ def load_record(row: Json) -> Record:
         checkpoint = Checkpoint(_load_head(row["head"]), _load_counters(row["tally"]))
     entries = tuple(load_entry(entry, op, at) for entry in row.get("entries", ()))
     receipt = tuple(_items(row.get("receipt", []), 2)) or None
+    field_types.check(row, field_types.RECORD)
     return Record(op, at, checkpoint, entries, receipt, row.get("cause", ""))
 
 
@@ -151,6 +161,7 @@ def dump_node(node: Node) -> list[Any]:
 
 def load_node(values: list[Any]) -> Node:
     level, first, last, name, at_seq = _items(values, 5)
+    field_types.check(values, field_types.NODE)
     return Node(level=level, first=first, last=last, name=name, written_at_seq=at_seq)
 
 
@@ -244,6 +255,8 @@ _BLANK_HEAD = _head_fields(Head())
 def _load_head(stored: Json) -> Head:
     row = _BLANK_HEAD | known(stored, _BLANK_HEAD)
     model = known(row["summarising"], _BLANK_HEAD["summarising"])
+    if row["id"] is not None:
+        _check_format(row["format"])
     return Head(
         epoch=row["epoch"],
         generation=row["generation"],

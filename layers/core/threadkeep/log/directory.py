@@ -9,7 +9,7 @@ from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from threadkeep.core import names
-from threadkeep.core.errors import DamagedData
+from threadkeep.core.errors import UNREADABLE
 from threadkeep.core.head import Cleanup, Head
 from threadkeep.core.ports import Store
 from threadkeep.log import codec
@@ -60,7 +60,7 @@ class Directory:
             try:
                 with codec.decoding(partition):
                     id = codec.unpack(row.value)["id"]
-            except DamagedData:
+            except UNREADABLE:
                 id = self._id_with(tenant, slug)
             if id is not None:
                 yield DirectoryRow(id, int(epoch))

@@ -6,14 +6,15 @@ An erase writes a tombstone, which hides the conversation at once. The worker th
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from threadkeep.core import changes, limits, names
-from threadkeep.core.errors import DamagedData, Unavailable
+from threadkeep.core.errors import UNREADABLE, DamagedData, NewerData, Unavailable
 from threadkeep.core.head import Cleanup, Head, Receipt
 from threadkeep.core.state import Checkpoint, Counters, State
-from threadkeep.log import erasure_tokens, guest_forks
+from threadkeep.log import erasure_tokens
 from threadkeep.log.directory import DirectoryRow
-from threadkeep.log.guest_forks import Reference
+from threadkeep.log.guest_forks import Links, Reference
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service
@@ -24,12 +25,31 @@ _ROUNDS = 4
 _ATTEMPTS = 5
 
 
+class UserErasure(NamedTuple):
+    """What erasing a user's conversations found, and what it had to leave."""
+
+    listed: set[DirectoryRow]
+    left: list[str]
+    """Names the conversations that seem to come from a later release."""
+
+    def require_complete(self) -> None:
+        if self.left:
+            raise NewerData(
+                f"everything of this user's is erased but {', '.join(sorted(set(self.left)))}, "
+                "which a later release wrote or which is damaged: upgrade threadkeep and erase the "
+                "user again, or erase each of these conversations by its id"
+            )
+
+
 def erase_conversation(
     service: Service, caller: Principal, conversation_id: str, receipt: tuple[str, str] | None
 ) -> None:
     """Erase one conversation.
 
     A retry with the same receipt succeeds again, and spares a newer conversation with that id.
+
+    This also erases a log that seems to come from a later release. Damage can look the same, and
+    the worker removes a log's rows and blobs without having to understand them.
     """
 
     def decide(snapshot: Snapshot) -> LogChange | None:
@@ -37,16 +57,25 @@ def erase_conversation(
             return None
         return _erase(snapshot.checked_for(caller).required(), receipt)
 
-    _commit(service, caller, conversation_id, decide)
+    _commit(service, caller, conversation_id, decide, despite=UNREADABLE)
 
 
-def erase_conversations_of(service: Service, tenant: str, user_id: str) -> set[DirectoryRow]:
-    """Erase the user's conversations and their forks. Return the directory rows that were found."""
+def erase_conversations_of(service: Service, tenant: str, user_id: str) -> UserErasure:
+    """Erase the user's conversations and their forks.
+
+    One that seems to come from a later release is left, and named in the result. That release may
+    keep data where this one does not look, so the user cannot be reported as erased.
+    """
     caller = Principal(tenant).naming(user_id)
+    left: list[str] = []
 
     def erase_listed(listed: DirectoryRow) -> None:
-        with suppress(DamagedData):  # The row is left over, and the damaged log is not this user's.
+        try:
             _commit(service, caller, listed.id, partial(_erase_listed, listed, user_id))
+        except DamagedData:
+            pass  # The row is left over, and the damaged log is not this user's.
+        except NewerData:
+            left.append(f"conversation {listed.id!r}")
 
     # An append lists its conversation and then looks for this mark. So either it is refused, or
     # the scan below finds it.
@@ -58,8 +87,7 @@ def erase_conversations_of(service: Service, tenant: str, user_id: str) -> set[D
                 break
             list(pool.map(erase_listed, found))
             erased |= found
-    _erase_guest_forks(service, tenant, user_id)
-    return erased
+    return UserErasure(erased, left + _erase_guest_forks(service, tenant, user_id))
 
 
 def _erase(snapshot: Snapshot, receipt: tuple[str, str] | None = None) -> LogChange:
@@ -82,45 +110,61 @@ def _erase_listed(listed: DirectoryRow, user_id: str, snapshot: Snapshot) -> Log
     )
 
 
-def _erase_guest_forks(service: Service, tenant: str, user_id: str) -> None:
+def _erase_guest_forks(service: Service, tenant: str, user_id: str) -> list[str]:
     """Erase the forks, and their forks, of the conversations that the user claimed.
 
-    One that another user has claimed since is that user's, and stays. The rows that lead to the
-    forks go last, so that a call that is cut short can be repeated.
+    One that another user has claimed since is that user's and stays, though its own forks with no
+    owner go. The rows that lead to the forks go last, so that a call that is cut short can be
+    repeated. Return the names of the forks that seem to come from a later release.
     """
-    claims = guest_forks.claims_of(tenant, user_id)
-    waiting, visited = [claims], []
+    links, user = Links(service.store, tenant), names.digest(user_id)
+    claims = links.claims_of(user)
+    waiting = [
+        source for source in claims if not _belongs_elsewhere(service, tenant, source, user_id)
+    ]
+    forks: dict[str, list[Reference]] = {}
+    left = []
     while waiting:
-        partition = waiting.pop()
-        references = guest_forks.listed_in(service.store, partition)
-        visited.append((partition, [reference.key for reference in references]))
-        for reference in references:
-            is_gone = _erase_unless_owned(service, tenant, reference, is_fork=partition != claims)
-            if is_gone:
-                waiting.append(guest_forks.forks_of(tenant, reference))
-    for partition, keys in reversed(visited):
-        if keys:
-            service.store.delete(partition, keys)
+        if (source := waiting.pop()) in forks:
+            continue
+        forks[source] = links.forks_of(source)
+        for fork in forks[source]:
+            log = names.log_with(names.slug(tenant), fork.id_digest)
+            try:
+                _erase_unless_owned(service, tenant, log, fork)
+            except NewerData:
+                id = _listed_id(service, tenant, log)
+                left.append(f"the log {log}" if id is None else f"conversation {id!r}")
+            waiting.append(fork.identity)
+    if not left:
+        for source, references in reversed(forks.items()):
+            for fork in references:
+                links.remove_fork(source, fork)
+        for source in claims:
+            links.remove_claim(source, user)
+    return left
 
 
-def _erase_unless_owned(
-    service: Service, tenant: str, reference: Reference, *, is_fork: bool
-) -> bool:
-    """Erase a fork that has no owner, and return whether the conversation is gone.
+def _belongs_elsewhere(service: Service, tenant: str, source: str, user_id: str) -> bool:
+    """Return whether a claimed conversation is not the user's, as the claim was never stored."""
+    log = names.log_with(names.slug(tenant), source.partition(".")[0])
+    try:
+        head = service.journal.read(log).head
+    except UNREADABLE:
+        id = _listed_id(service, tenant, log)
+        return id is not None and not service.directory.epochs(tenant, user_id, id)
+    is_same = head.id is not None and Reference.to(log, head).identity == source
+    return is_same and head.user_id != user_id
 
-    A conversation that is reached through a claim and still exists is left alone: the append that
-    would have claimed it was never stored.
-    """
-    log, is_gone = names.log_with(names.slug(tenant), reference.id_digest), True
+
+def _erase_unless_owned(service: Service, tenant: str, log: str, fork: Reference) -> None:
+    """Erase a fork that has no owner, or stop its creation."""
 
     def decide(snapshot: Snapshot) -> LogChange | None:
-        nonlocal is_gone
         head = snapshot.head
-        if head.id is not None and Reference.to(log, head) == reference:
-            is_gone = is_fork and head.user_id is None
-            return _erase(snapshot) if is_gone else None
-        is_gone = True
-        is_being_written = not snapshot.exists and head.epoch < reference.epoch
+        if head.id is not None and Reference.to(log, head) == fork:
+            return _erase(snapshot) if head.user_id is None else None
+        is_being_written = not snapshot.exists and head.epoch < fork.epoch
         return _erase(snapshot) if is_being_written else None
 
     try:
@@ -129,14 +173,25 @@ def _erase_unless_owned(
         checkpoint = _newest_checkpoint(service, log)[0]
         if checkpoint and checkpoint.head.id is not None:
             _commit(service, Principal(tenant), checkpoint.head.id, decide)
-    return is_gone
 
 
-def _commit(service: Service, caller: Principal, conversation_id: str, decide: Decide) -> None:
+def _listed_id(service: Service, tenant: str, log: str) -> str | None:
+    """Find an unreadable log's id. This may scan the tenant's whole directory."""
+    ids = (row.id for row in service.directory.scan(tenant))
+    return next((id for id in ids if names.log_name(tenant, id) == log), None)
+
+
+def _commit(
+    service: Service,
+    caller: Principal,
+    conversation_id: str,
+    decide: Decide,
+    despite: tuple[type[Exception], ...] = (DamagedData,),
+) -> None:
     """Commit an erase on the log's state or, if the log cannot be read, on what is left of it."""
     log = names.log_name(caller.tenant, conversation_id)
     for _ in range(_ATTEMPTS):
-        with suppress(DamagedData):
+        with suppress(*despite):
             service.commit(log, decide)
             return
         if service.journal.commit_over_damage(

@@ -1,51 +1,84 @@
 """Stops a turn that is in flight from bringing back what was erased while it ran.
 
 A context carries a token, and the append that saves the turn sends it back. The token holds how
-often the conversation had been erased. If the conversation had no owner yet, erasing the user does
-not touch it, so the token then also holds when the user was last erased.
+often the conversation had been erased, and when it was issued. If the conversation had no owner
+yet, erasing the user does not touch it, so the token then also holds when the user was last erased.
+Comparing that with the stored time is exact even if the clocks of two machines differ.
 """
 
-from threadkeep.core import limits, names
-from threadkeep.core.errors import Conflict
+from contextlib import suppress
+from typing import NamedTuple
+
+from threadkeep.core import names
+from threadkeep.core.errors import Conflict, NewerData
 from threadkeep.log import codec
 from threadkeep.log.service import Service
 from threadkeep.log.snapshot import Snapshot
 
-PATTERN = r"^[0-9]{1,18}(\.[0-9]{1,18})?$"
+PATTERN = r"^[0-9]{1,18}(\.[0-9]{1,18}){1,2}$"
 _KEY = "erased"
+
+
+class _Token(NamedTuple):
+    """A token's parts. Times are in microseconds."""
+
+    erasures: int
+    issued_at: int
+    user_erased_at: int | None = None
+
+    @classmethod
+    def parse(cls, token: str) -> "_Token":
+        return cls(*map(int, token.split(".")))
 
 
 def issue(snapshot: Snapshot, tenant: str, user_id: str | None) -> str:
     """Return the token to send with a context."""
+    # A record's time is rounded, so it can be slightly ahead of the clock.
+    now = max(snapshot.service.clock(), snapshot.state.at)
+    token = f"{snapshot.head.erasures}.{_microseconds(now)}"
     if user_id is None or (snapshot.exists and snapshot.head.user_id is not None):
-        return str(snapshot.head.erasures)
-    return f"{snapshot.head.erasures}.{_erased_at(snapshot.service, tenant, user_id)}"
+        return token
+    return f"{token}.{_erased_at(snapshot.service, tenant, user_id)}"
 
 
 def check_conversation(snapshot: Snapshot, token: str) -> None:
     """Raise `Conflict` if the conversation was erased after the token was issued."""
-    if snapshot.head.erasures > int(token.partition(".")[0]):
+    if snapshot.head.erasures > _Token.parse(token).erasures:
         raise _refusal("conversation")
 
 
+def predates_owner(snapshot: Snapshot, token: str) -> bool:
+    """Return whether the turn began before this conversation existed or was its user's.
+
+    Only then can the user have been erased without it. Other turns need not read the user's row.
+    """
+    parts = _Token.parse(token)
+    is_newer = _microseconds(snapshot.head.created_at) > parts.issued_at
+    return is_newer or parts.user_erased_at is not None
+
+
 def check_user(snapshot: Snapshot, token: str, tenant: str, user_id: str) -> None:
-    """Refuse an append that sets the owner, if that user was erased after the turn began."""
-    seen = token.partition(".")[2]
-    # With no time in the token, the conversation has expired since, or the context named no user.
-    latest = int(seen) if seen else (snapshot.now - limits.RETRY_SECONDS) * 1000
-    if _erased_at(snapshot.service, tenant, user_id) > max(latest, 0):
+    """Raise `Conflict` if the conversation's user was erased after the token was issued."""
+    _, issued_at, seen = _Token.parse(token)
+    if _erased_at(snapshot.service, tenant, user_id) > (issued_at if seen is None else seen):
         raise _refusal("user")
 
 
 def mark_user_erased(service: Service, tenant: str, user_id: str) -> None:
     """Record when the user was erased. The time always rises, even if a clock is behind."""
-    at = max(round(service.clock() * 1000), _erased_at(service, tenant, user_id) + 1)
+    at = _microseconds(service.clock())
+    with suppress(NewerData):  # An unreadable row must not stop the erase.
+        at = max(at, _erased_at(service, tenant, user_id) + 1)
     service.store.put(_partition(tenant, user_id), _KEY, codec.pack({"at": at}))
 
 
 def _erased_at(service: Service, tenant: str, user_id: str) -> int:
-    """Return when the user was last erased, in milliseconds, or 0 for never."""
+    """Return when the user was last erased, in microseconds, or 0 for never."""
     return int(codec.number_in(service.store.get(_partition(tenant, user_id), _KEY), "at"))
+
+
+def _microseconds(seconds: float) -> int:
+    return round(seconds * 1_000_000)
 
 
 def _partition(tenant: str, user_id: str) -> str:

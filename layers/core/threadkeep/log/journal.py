@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 
 from threadkeep import telemetry
 from threadkeep.concurrency import Cache, Lock
-from threadkeep.core import limits
-from threadkeep.core.errors import DamagedData, Unavailable
+from threadkeep.core import limits, names
+from threadkeep.core.errors import UNREADABLE, DamagedData, Unavailable
 from threadkeep.core.ports import MAX_VALUE_BYTES, Store, Wake
 from threadkeep.core.state import Record, State
 from threadkeep.log import blobs, codec
@@ -196,9 +196,9 @@ class Journal:
         return int(newest.key) if newest else 0
 
     def readable_records(self, log: str) -> Iterator[Record]:
-        """Yield the records that are neither damaged nor blank, newest first."""
+        """Yield the records that are neither unreadable nor blank, newest first."""
         for key, value in self._store.scan(log, reverse=True):
-            with suppress(DamagedData, MissingBlob, _RowsMissing):
+            with suppress(*UNREADABLE, MissingBlob, _RowsMissing):
                 yield self._record(log, int(key), value)[0]
 
     def may_hold(self, log: str, position: int, spill: str) -> bool:
@@ -206,7 +206,7 @@ class Journal:
         row = self._store.get(log, key_of(position))
         try:
             return row is not None and codec.unpack(row).get("spill") == spill
-        except DamagedData:
+        except UNREADABLE:
             return True
 
     def _now(self) -> float:
@@ -343,7 +343,11 @@ class Journal:
                 row = codec.unpack(value)
             if "blank" in row:
                 raise _RowsMissing
-            return codec.load_record(row), len(value)
+            record = codec.load_record(row)
+            id = record.checkpoint.head.id if record.checkpoint else None
+            if id is not None and not log.endswith(names.digest(id)):
+                raise DamagedData("the record names another conversation")
+            return record, len(value)
 
     def _rows_back(self, log: str, start: int) -> Iterator[tuple[int, bytes]]:
         expected = None

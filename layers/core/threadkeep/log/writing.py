@@ -8,6 +8,7 @@ from threadkeep.core import changes, limits
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.head import Head
+from threadkeep.core.policy import with_defaults
 from threadkeep.core.state import Checkpoint
 from threadkeep.log import erasure_tokens, guest_forks
 from threadkeep.log.journal import LogChange
@@ -58,8 +59,11 @@ def add(
     change = before.change(checkpoint, addition.entries, addition.receipt)
     after = before.at(change.after)
     check(after)
+    token = addition.erasure_token
+    if token and old.user_id is not None and erasure_tokens.predates_owner(before, token):
+        erasure_tokens.check_user(before, token, head.tenant, old.user_id)
     if head.user_id is not None and old.user_id is None:
-        _list_for_user(before, head, head.user_id, addition.erasure_token)
+        _list_for_user(before, head, head.user_id, token)
     elif checkpoint:
         before.service.directory.add(before.head, head)
     return change._replace(wake=True) if _leaves_work(before, after) else change
@@ -97,7 +101,7 @@ def _with_settings(service: Service, head: Head, addition: Addition) -> Head:
     if head.user_id is None and addition.user_id is not None:
         head = replace(head, user_id=addition.user_id)
     policy = head.policy | addition.policy
-    defaults = head.default_policy | addition.default_policy
+    defaults = with_defaults(addition.default_policy, head.default_policy)
     defaults.pop("ttl_seconds", None)
     if (policy, defaults) != (head.policy, head.default_policy):
         head = _with_policy(service, head, replace(head, policy=policy, default_policy=defaults))
@@ -108,6 +112,10 @@ def _with_settings(service: Service, head: Head, addition: Addition) -> Head:
 
 def _with_policy(service: Service, old: Head, head: Head) -> Head:
     policy = service.policy_of(head)
+    if head.policy.get("reserve_tokens") != old.policy.get("reserve_tokens"):
+        # A default limit gives way only to a reserve that was stored before it.
+        limit = (head.default_policy | head.policy).get("max_tokens", policy.max_tokens)
+        policy = policy.model_copy(update={"max_tokens": limit})
     if policy.budget <= 0:
         raise InvalidRequest(
             f"policy.reserve_tokens must be less than max_tokens, which is {policy.max_tokens}",

@@ -10,7 +10,7 @@ from pydantic import Field
 from threadkeep import telemetry
 from threadkeep.concurrency import no_fork
 from threadkeep.core import jsonvalue, limits
-from threadkeep.core.errors import DamagedData
+from threadkeep.core.errors import UNREADABLE
 from threadkeep.core.policy import Policy
 from threadkeep.core.reply import Reply
 from threadkeep.log import erasing, pending, receipts, writing
@@ -214,7 +214,7 @@ def list_conversations(service: Service, caller: Principal, request: Listing) ->
         for row in service.directory.scan(caller.tenant, user_id, request.after, request.limit + 1):
             try:
                 status = _status_of(service, caller.tenant, user_id, row)
-            except DamagedData as error:
+            except UNREADABLE as error:
                 telemetry.logger.warning("a conversation is left out of a list: %s", error)
                 damaged.append(row.id)
                 continue

@@ -8,7 +8,7 @@ from itertools import islice
 from pydantic import Field
 
 from threadkeep.core import limits, names
-from threadkeep.core.errors import DamagedData, Forbidden
+from threadkeep.core.errors import UNREADABLE, Forbidden
 from threadkeep.core.reply import Reply
 from threadkeep.log import pending, timers
 from threadkeep.log.journal import LogChange
@@ -46,7 +46,7 @@ def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
     for row in islice(rows, request.limit):
         log = names.log_name(caller.tenant, row.id)
         # A damaged conversation must not stop the others. Reading its status reports the damage.
-        with suppress(DamagedData):
+        with suppress(*UNREADABLE):
             service.commit(log, _retry_now)
             if log not in requeued and service.using(log, pending.needs_worker):
                 service.wake_worker(log)

@@ -1,7 +1,7 @@
 """Operations that export and restore a conversation a page at a time, with nothing lost."""
 
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError
 
@@ -14,7 +14,7 @@ from threadkeep.core.policy import FormatName, Policy
 from threadkeep.core.reply import Reply
 from threadkeep.core.transcript import Summary
 from threadkeep.formats import FORMATS, check_message
-from threadkeep.log import erasure_tokens, restoring
+from threadkeep.log import erasure_tokens, guest_forks, restoring
 from threadkeep.log.journal import new_op
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
@@ -66,6 +66,17 @@ class Progress(Request):
     extracted_through: Seq = Field(description="The last seq read for long-term memories.")
 
 
+class Ancestor(Request):
+    """A conversation that a fork with no owner was copied from, directly or not."""
+
+    conversation: str = Field(
+        pattern=guest_forks.IDENTITY_PATTERN, description="A hash of its id, and when it began."
+    )
+    claimed_by: list[Annotated[str, Field(pattern=guest_forks.USER_PATTERN)]] = Field(
+        description="Hashes of the users whose erasure must also erase the fork."
+    )
+
+
 class Ending(Request):
     """The conversation's settings and progress, which come with the last page of an export."""
 
@@ -77,6 +88,7 @@ class Ending(Request):
     system: inputs.System = None
     system_format: FormatName | None = None
     progress: Progress | None = None
+    forked_from: list[Ancestor] | None = None
 
 
 class Export(About):
@@ -175,6 +187,7 @@ def restore_conversation(service: Service, caller: Principal, request: Restore) 
     )
 
     def prepare(snapshot: Snapshot) -> None:
+        guest_forks.restore(snapshot, {a.conversation: a.claimed_by for a in end.forked_from or ()})
         if page.is_dated and snapshot.head.user_id:
             _mark_extracted(
                 snapshot, end.progress.extracted_through if end.progress else page.last_seq
@@ -208,7 +221,10 @@ def _ending(snapshot: Snapshot) -> Ending:
     head, counters = snapshot.head, snapshot.state.counters
     # A prompt with no seq was set through `system`, so it is not among the exported messages.
     replaced: Any = next((entry for entry in head.system if not entry.seq), None)
+    ancestors = guest_forks.exported(snapshot).items()
     return Ending(
+        forked_from=[Ancestor(conversation=id, claimed_by=users) for id, users in ancestors]
+        or None,
         metadata=head.metadata,
         policy=head.policy,
         default_policy=head.default_policy or None,

@@ -46,7 +46,7 @@ def list_users(service: Service, caller: Principal, request: UserListing) -> Use
 @operation("DELETE", "/v1/users/{user_id}", retry_safe=True)
 def delete_user(service: Service, caller: Principal, request: AboutUser) -> Deleted:
     """Erase all of a user's conversations and memories. Safe to repeat if it is cut short."""
-    erased = erasing.erase_conversations_of(service, caller.tenant, request.user_id)
+    erasure = erasing.erase_conversations_of(service, caller.tenant, request.user_id)
     user = names.user_name(names.slug(caller.tenant), request.user_id)
 
     def emptied(revision: Revision) -> Contents:
@@ -55,11 +55,12 @@ def delete_user(service: Service, caller: Principal, request: AboutUser) -> Dele
         In that case the job of each erased conversation removes its own passages.
         """
         now = service.directory.scan(caller.tenant, request.user_id)
-        return () if set(now) <= erased else revision.blobs
+        return () if set(now) <= erasure.listed else revision.blobs
 
     Indexer(service, user).erase(emptied)
     UserMemories(service, user).clear()
     # The user is marked as erased a second time, because a turn that began meanwhile may have
     # recalled what has just been removed.
     erasure_tokens.mark_user_erased(service, caller.tenant, request.user_id)
+    erasure.require_complete()
     return Deleted(id=request.user_id, object="user.deleted")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from threadkeep.core.errors import DamagedData
+from threadkeep.core.errors import UNREADABLE
 from threadkeep.log import codec
 from threadkeep.log.journal import GRACE, blank_row, key_of
 from threadkeep.log.snapshot import Snapshot
@@ -78,7 +78,7 @@ def _rows(snapshot: Snapshot) -> Iterator[_Row]:
                 found = _Row(
                     int(key), row["at"] / 1000, row["op"], "blank" in row, row.get("spill")
                 )
-        except DamagedData:
+        except UNREADABLE:
             # Assume the worst: the row is as new as the newest record, and still holds text.
             found = _Row(int(key), snapshot.state.at, "", is_blank=False, spill=None)
         yield found
