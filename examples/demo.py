@@ -215,7 +215,7 @@ def check(api: httpx2.Client, sent: list[Message], contexts: list[Any]) -> bool:
     hits = call(api, "/v1/search", query)["data"]
     largest = max(context["tokens"] for context in contexts)
 
-    author = "a model" if status["compaction"]["summarised_through"] else "the template, no model"
+    author = "a model" if status["compaction"]["summarised_through"] else "code, with no model"
     console.print(f"\nThe summary begins (by {author}):", style="bold")
     for line in summary.splitlines()[:4]:
         console.print(f"  {line[:96]}", style="dim")

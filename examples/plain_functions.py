@@ -8,7 +8,7 @@ messages, summary = [{"role": "system", "content": "You plan gardens."}], ""
 for bed in range(1, 41):
     messages.append({"role": "user", "content": f"Bed {bed} gets tulips."})
     messages.append({"role": "assistant", "content": "Noted. I will order the bulbs this week."})
-    # Pass summarise= to have your model write the summary. By default a template does.
+    # Pass summarise= to have your model write the summary. By default it is a roll-up.
     summary, messages = plain.compact(messages, policy, summary=summary)
 
 context = plain.context(messages, policy, summary=summary)

@@ -126,7 +126,8 @@ def test_a_default_id_serves_until_a_call_gives_another(make_memory):
     assert history(memory.conversation("other")) == [user("Two")]
 
 
-def test_a_turn_too_large_to_save_says_so_while_it_can_still_be_committed(chat):
+@pytest.mark.parametrize("make_memory", ["remote"], indirect=True)
+def test_a_turn_too_large_to_send_says_so_while_it_can_still_be_committed(chat):
     with chat.turn([user("Hi")] * 1000) as turn:
         with pytest.raises(TooLarge, match="commit"):
             turn.add("Hello")

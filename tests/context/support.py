@@ -4,11 +4,10 @@ import json
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
-from threadkeep.core.compaction import is_due, plan_cut, summary_allowance
+from threadkeep.core.compaction import is_due, plan_cut, rolled_up, to_summarise
 from threadkeep.core.context import build_context
 from threadkeep.core.entry import Entry
 from threadkeep.core.policy import Policy
-from threadkeep.core.rollup import roll_up
 from threadkeep.core.transcript import Summary, Transcript
 from threadkeep.formats import FORMATS, check_message
 
@@ -32,7 +31,8 @@ class Log:
         return self
 
     def unsaved(self, messages):
-        return [Entry(0, message, self.format) for message in messages]
+        numbered = enumerate(messages, len(self.entries) + 1)
+        return [Entry(seq, message, self.format, is_saved=False) for seq, message in numbered]
 
     def _read(self, entries):
         for entry in entries:
@@ -68,12 +68,17 @@ class Log:
     def compact(self, now=False, text=None):
         """Apply the plan, with `text` as the model's summary or else a roll-up."""
         transcript = self.transcript
-        cut = plan_cut(transcript, self.policy, now=now)
+        cut, stubbed_through = plan_cut(transcript, self.policy, now=now)
         if self.policy.summarises and cut > self.summary.cut:
             leaving = self.entries[max(self.summary.cut, transcript.prompt_through) : cut]
-            tokens = summary_allowance(transcript, self.policy)
-            rolled = replace(self.summary, rollup=roll_up(self.summary.rollup, leaving, tokens))
-            self.summary = Summary(text, cut, "", cut) if text else replace(rolled, cut=cut)
+            rollup = rolled_up(
+                transcript, self.policy, None, to_summarise(transcript, leaving, cut)
+            )
+            self.summary = replace(
+                self.summary, rollup=rollup, cut=cut, stubbed_through=stubbed_through
+            )
+            if text:
+                self.summary = replace(self.summary, text=text, through=cut)
         self.archived_through = max(self.archived_through, cut)
         self.compactions += 1
         return cut

@@ -1,6 +1,7 @@
-"""Compaction plans, the roll-up, the summary model's transcript and the plain functions."""
+"""Compaction plans, the summary model's transcript and the plain functions."""
 
 import json
+import re
 from itertools import count, pairwise
 
 import pytest
@@ -8,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.context.support import Log, dumped
-from tests.support.histories import assistant, calls, chat, picture, results, step, system, user
+from tests.support.histories import calls, chat, picture, results, step, system, user
 from threadkeep import plain
-from threadkeep.core.compaction import group_of, is_small, plan_cut, summary_allowance, take_chunk
+from threadkeep.core.chunks import take_chunk
+from threadkeep.core.compaction import group_of, is_small, plan_cut, summary_allowance
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.policy import Policy
-from threadkeep.core.rollup import roll_up
 from threadkeep.core.tokens import count_text
 from threadkeep.formats import FORMATS
 
@@ -28,13 +29,15 @@ def endless():
 
 
 class TestPlan:
-    def test_it_starts_before_the_budget_is_full_and_leaves_about_half(self):
+    def test_it_starts_before_the_budget_is_full_and_keeps_a_quarter_of_it(self):
         log = Log([system("Be brief.")], max_tokens=4_000)
         for message in chat(400):
             if log.append([message]).due:
-                assert 3_600 < log.context().tokens < 3_800
+                assert 3_700 < log.context().tokens < 3_900
                 assert log.entries[log.compact()].is_request
-                assert 1_800 < log.context().tokens < 2_200
+                usage = log.context().report.tokens
+                assert 900 < usage.messages <= 1_000
+                assert 0 < usage.summary <= 900
             assert not log.context().report.lagging
         assert log.compactions > 5
         assert not log.archive_reads
@@ -65,7 +68,7 @@ class TestPlan:
 
     def test_now_takes_all_but_the_current_turn(self):
         log = Log([*chat(3), user("Go."), *step("a")])
-        assert plan_cut(log.transcript, log.policy) == 0
+        assert plan_cut(log.transcript, log.policy).seq == 0
         assert log.compact(now=True) == 6
         assert log.compact(now=True) == 6
 
@@ -143,82 +146,6 @@ class TestChunks:
         assert count_text(text) <= 300
 
 
-class TestRollUp:
-    def test_early_facts_survive_many_folds(self):
-        early = [
-            user("Hello."),
-            user("Well."),
-            user("My name is Ada."),
-            user("It is order ZX-48213."),
-        ]
-        text = roll_up("", entries(early), 300)
-        for fold in range(60):
-            later = [*chat(5, start=fold * 5), user(f"See ticket T{fold:05}."), *step("a")]
-            text = roll_up(text, entries(later), 300)
-        assert all(
-            fact in text for fact in ("My name is Ada.", "ZX-48213", "T00059", "question-299")
-        )
-
-    @pytest.mark.parametrize(
-        ("message", "term"),
-        [
-            (user("Hello there. This is Priya Raman from accounts."), "Priya Raman"),
-            (user("Me llamo Beatriz y vivo en Sevilla."), "Beatriz"),
-            (user("Меня зовут Ольга."), "Ольга"),
-            (user("私の名前は田中です。"), "田中"),
-            (user("Good morning. Ask for Dr. Okafor at the desk."), "Dr. Okafor"),
-            (user("The code is QWERTZ."), "QWERTZ"),
-            (user("Spend at most $750."), "$750"),
-            (user("It rained. " * 20 + "We adopted a dog called Biscuit."), "Biscuit"),
-            (assistant("Done. Your booking is ZFA04Y."), "ZFA04Y"),
-        ],
-    )
-    def test_an_early_name_outlasts_later_ones_however_it_is_put(self, message, term):
-        small_talk = [user("Hello!"), assistant("Hi."), user("Well?"), assistant("Go on.")]
-        text = roll_up("", entries([*small_talk, message]), 300)
-        for fold in range(30):
-            later = [*chat(5, start=fold * 5), user(f"Ask Kim about T{fold:05}."), *step("a")]
-            text = roll_up(text, entries(later), 300)
-        assert term in text
-        assert roll_up(text, [], 300) == text
-
-    def test_small_talk_at_the_start_leaves_room_for_a_fact(self):
-        early = [*chat(2, words=9), user("My name is Ada."), user("It is order ZX-48213.")]
-        text = roll_up("", entries([*early, *chat(50)]), 100)
-        assert "Ada" in text
-        assert "ZX-48213" in text
-
-    def test_the_user_comes_before_tools_and_tools_before_the_assistant(self):
-        turns = [
-            [user(f"ask {n}"), *step(f"c{n}", text=f"got {n}"), assistant(f"say {n}")]
-            for n in range(50)
-        ]
-        text = roll_up("", entries([message for turn in turns for message in turn]), 200)
-        assert text.count("ask") > text.count("got") > text.count("say")
-        assert "tool lookup: got 49" in text
-
-    def test_an_identifier_deep_in_a_long_message_is_kept(self):
-        said = (
-            "It rained. " * 5 + "We talked and talked " * 100 + "about booking QX7P2L and more " * 2
-        )
-        assert "QX7P2L" in roll_up("", entries([user(said)]), 200)
-
-    def test_folding_nothing_changes_nothing(self):
-        text = roll_up("", entries([*chat(40), *step("a")]), 300)
-        assert roll_up(text, [], 300) == text
-
-    def test_a_models_prose_is_folded_in(self):
-        assert "Ada lives in Oslo." in roll_up(
-            "Ada lives in Oslo. She keeps bees.", entries(chat(50)), 200
-        )
-
-    @given(st.text(), st.lists(st.text(), max_size=8), st.integers(0, 200))
-    def test_it_is_bounded_and_no_text_starts_a_line(self, previous, texts, limit):
-        assert count_text(roll_up(previous, entries(map(user, texts)), limit)) <= limit
-        lines = roll_up("", entries(map(user, texts)), limit).splitlines()
-        assert all(line.startswith("user: ") for line in lines[1:])
-
-
 class TestAPromptSentWithEveryTurn:
     MESSAGES = tuple(m for n in range(40) for m in (system("Be RULED."), *chat(1, start=n)))
 
@@ -257,7 +184,17 @@ class TestPlain:
         steps = [message for number in range(80) for message in step(f"c{number}")]
         summary, messages = plain.compact([user("Go."), *steps], self.POLICY)
         assert messages == [user("Go."), *steps[-len(messages) + 1 :]]
-        assert "tool lookup: found" in summary
+        assert "lookup() → found" in summary
+
+    def test_a_roll_up_keeps_its_order_and_its_first_facts_from_call_to_call(self):
+        summary, messages = "", [user("Ship order ZX-48213 to Oslo.")]
+        for message in chat(200):
+            summary, messages = plain.compact([*messages, message], self.POLICY, summary=summary)
+        context = plain.context(messages, self.POLICY, summary=summary)
+        assert context.messages[1:] == messages
+        asked = [int(number) for number in re.findall(r"question-(\d+) about", dumped(context))]
+        assert asked == sorted(asked)
+        assert "Ship order ZX-48213 to Oslo." in dumped(context)
 
     def test_an_empty_summary_is_refused(self):
         with pytest.raises(InvalidRequest, match="empty summary"):

@@ -114,7 +114,7 @@ def test_a_plan_is_due_only_if_it_makes_progress_and_never_twice(format, data):
             cut = log.compact()
             assert cut > before
             assert not log.due
-            assert plan_cut(log.transcript, log.policy) == cut
+            assert plan_cut(log.transcript, log.policy).seq == cut
             assert all(entry.seq <= cut for entry in group_of(cut, log.entries))
 
 

@@ -124,7 +124,9 @@ class TestShortening:
         context = log.context("openai-chat")
         shown = context.messages[-1]["content"]
         head, seq, start, end, tail = re.fullmatch(
-            r"(.*)\n\[… left out: message (\d+), start=(\d+), end=(\d+) …\]\n(.*)", shown, re.S
+            r"(.*)\n\[… left out: message (\d+), start=(\d+), end=(\d+) …\]\n\[Exact [^\n]*\n(.*)",
+            shown,
+            re.S,
         ).groups()
         text = log.entries[int(seq) - 1].text
         assert head + text[int(start) : int(end)] + tail == text

@@ -145,3 +145,22 @@ def test_the_default_policy_bills_a_sixth_of_a_sliding_window_for_most_of_its_te
         print(f"bill {bill(theirs) / bill(ours):.2f}x lower, text {held[0] / held[1]:.1%}")
         assert bill(theirs) >= 6 * bill(ours)
         assert held[0] >= 0.65 * held[1]
+
+
+@pytest.mark.parametrize(
+    ("data", "budget", "whole", "saving"),
+    [
+        ("agent-transcripts.jsonl", 3_000, 0.98, 1.2),
+        ("agent-transcripts.jsonl", 4_000, 0.99, None),
+        ("coding-session.jsonl.gz", 16_000, 0.92, 4),
+    ],
+)
+def test_an_agent_finds_the_values_for_its_next_call(data, budget, whole, saving, monkeypatch):
+    monkeypatch.syspath_prepend(SHARED / "checks")
+    check = judge("carry_on")
+    runs = check.load(str(SHARED / "data" / data))
+    ours = check.replay(runs, max_tokens=budget)
+    assert ours["whole"] >= whole
+    if saving:
+        sliding = check.replay(runs, max_tokens=budget, strategy="trim_last")
+        assert sliding["bill"] >= saving * ours["bill"]

@@ -25,7 +25,7 @@ POINTING = OWNING | {"current", "id", "source", "sources", "history"}
 # Named here so that a new field has to be sorted into one kind or the other.
 INERT = set(
     """after agent at_seq cache_markers confirmed_at context created_at default_policy end
-    begin_turn erasure_token expected_seq format
+    begin_turn turn_seqs erasure_token expected_seq format
     idempotency_key input item_id items kind limit max_messages max_result_tokens max_tokens
     messages metadata order policy profile query recall records reserve_tokens role
     safety_identifier seq start stated_at strategy summary_in system text to_seq tokenizer version

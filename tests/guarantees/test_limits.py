@@ -84,7 +84,8 @@ class Bound(NamedTuple):
             value = "é" * size if self.path[-1] != "idempotency_key" else "k" * size
         elif self.keyword.endswith("Items"):
             record = {"seq": 9, "created_at": "2026-01-01", "format": "openai-chat"}
-            value = (ada.values | {"input": [HELLO], "records": [record]})[self.path[-1]] * size
+            lists = {"input": [HELLO], "records": [record], "turn_seqs": [[1, 1]]}
+            value = (ada.values | lists)[self.path[-1]] * size
         elif self.keyword.endswith("Properties"):
             value = {str(number): "" for number in range(size)}
         else:

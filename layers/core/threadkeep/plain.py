@@ -1,19 +1,19 @@
 """Windows, token counts and compaction for a list of messages that you keep yourself.
 
-The list may hold whatever a turn takes, such as the SDKs' objects. What comes back is JSON, but
-for boto3's bytes, which stay bytes unless they go to another format.
+The list may hold anything that a turn accepts, including the SDKs' own objects. Results are JSON,
+except that boto3's bytes stay bytes unless they are converted to another format.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from threadkeep.core import compaction
+from threadkeep.core import compaction, rollup
 from threadkeep.core.context import Context, TokenCounter, WindowPolicy, build_context
 from threadkeep.core.entry import Entry, Message
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.policy import FormatName, Policy, Tokenizer
-from threadkeep.core.rollup import roll_up
 from threadkeep.core.tokens import count_text, meter_for
 from threadkeep.core.transcript import Summary, Transcript
 from threadkeep.formats import check_message, check_system, format_named
@@ -22,7 +22,7 @@ from threadkeep.formats.objects import as_messages
 __all__ = ["Compacted", "Summarise", "compact", "context", "count_text", "count_tokens"]
 
 Summarise = Callable[[str, list[Message], int], str]
-"""Given the previous summary, the messages that leave and a size in tokens, gives the next."""
+"""Takes the previous summary, the messages that leave and a size in tokens. Returns the new one."""
 
 
 class Compacted(NamedTuple):
@@ -77,26 +77,33 @@ def compact(
     counter: TokenCounter | None = None,
     now: bool = False,
 ) -> Compacted:
-    """Fold the oldest turns into the summary once the budget is nearly full, or `now`.
+    """Move the oldest turns into the summary once the budget is nearly full, or `now`.
 
-    The system prompt and the current request stay in the list. Without `summarise`, a template
-    writes the summary. Your list is never changed, so a failed summary loses nothing.
+    The system prompt and the current request stay in the list. Without `summarise`, the summary is
+    a roll-up. Your list is never changed, so a failed summary loses nothing.
     """
     policy = policy or Policy()
     if not policy.summarises:
         raise InvalidRequest("Only the strategies smart and summarize compact.", "strategy")
     transcript = _transcript(messages, format, system, summary)
-    cut = compaction.plan_cut(transcript, policy, counter, now=now)
+    cut = compaction.plan_cut(transcript, policy, counter, now=now, stubs=False).seq
     request = next((entry for entry in reversed(transcript.live) if entry.is_request), None)
     turns = transcript.live[transcript.prompt_through :]
     leaving = [entry for entry in turns if entry.seq <= cut and entry is not request]
     if not leaving:
         return Compacted(summary, [entry.message for entry in transcript.live])
-    tokens = compaction.summary_allowance(transcript, policy, counter)
     if summarise is None:
-        summary = roll_up(summary, leaving, tokens)
-    elif not (summary := summarise(summary, [entry.message for entry in leaving], tokens)).strip():
-        raise InvalidRequest("summarise returned an empty summary.", "summarise")
+        # The list is numbered from 1 on every call, but a roll-up's numbers have to keep rising.
+        last = rollup.last_seq(summary)
+        new = compaction.to_summarise(transcript, leaving, cut)
+        numbered = [replace(entry, seq=last + entry.seq) for entry in new]
+        earlier = replace(transcript, summary=Summary(rollup=summary))
+        summary = compaction.rolled_up(earlier, policy, counter, numbered)
+    else:
+        tokens = compaction.summary_allowance(transcript, policy, counter)
+        summary = summarise(summary, [entry.message for entry in leaving], tokens)
+        if not summary.strip():
+            raise InvalidRequest("summarise returned an empty summary.", "summarise")
     gone = set(leaving)
     return Compacted(summary, [entry.message for entry in transcript.live if entry not in gone])
 
@@ -106,7 +113,7 @@ def _transcript(
 ) -> Transcript:
     format = format_named(name)
     to_boto3 = name == (to or name) == "bedrock-converse"
-    messages = [message for item in messages for message in _taken(item, to_boto3)]
+    messages = [message for item in messages for message in _messages_of(item, to_boto3)]
     for index, message in enumerate(messages):
         check_message(name, message, f"messages[{index}]")
     entries = [Entry(seq, message, format) for seq, message in enumerate(messages, 1)]
@@ -116,10 +123,14 @@ def _transcript(
         check_system(name, system)
         prompt = [Entry(0, {"role": "system", "content": system}, format)]
     # The summary stands for messages that are no longer in the list, so it covers no seq.
-    return Transcript(format, entries, prompt, opening, Summary(summary, opening, "", opening))
+    earlier = Summary(text=summary, through=opening, cut=opening)
+    if rollup.is_rollup(summary):
+        earlier = replace(earlier, text="", rollup=rollup.without_seqs(summary))
+    return Transcript(format, entries, prompt, opening, earlier)
 
 
-def _taken(item: Any, to_boto3: bool) -> list[Message]:
+def _messages_of(item: Any, to_boto3: bool) -> list[Message]:
+    """Return an item as messages. A dict that needs no conversion is returned itself."""
     if to_boto3 and isinstance(item, dict) and "role" in item:
         return [item]
     copies = as_messages(item, "messages")

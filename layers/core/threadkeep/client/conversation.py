@@ -25,6 +25,7 @@ from threadkeep.formats.objects import Messages, as_json, as_messages
 from threadkeep.operations import conversations, edits, history, turns
 from threadkeep.operations.conversations import Status
 from threadkeep.operations.history import MessageText, StoredMessage
+from threadkeep.operations.inputs import TurnMessages
 from threadkeep.operations.operation import Operation, ReplyT
 from threadkeep.operations.turns import Appended
 
@@ -100,11 +101,11 @@ class Conversation:
 
         if agent:  # An invalid name is refused now, before the model call has been paid for.
             history.list_messages.parse({"conversation_id": self.id, "agent": agent})
-        saver = TurnSaver(self, agent, use_idempotency_keys=not self._memory.embedded)
+        saver = TurnSaver(self, agent, is_remote=not self._memory.embedded)
 
         def load(unsaved: list[Message], format: FormatName | None) -> Context:
-            is_first = saver.erasure_token is None
-            return self._context(unsaved, {**fields, "format": format, "begin_turn": is_first})
+            step = {"format": format, "begin_turn": saver.erasure_token is None}
+            return self._context(unsaved, fields | step | given(turn_seqs=saver.saved_seqs or None))
 
         return Turn(load, saver, input, format)
 
@@ -141,10 +142,12 @@ class Conversation:
         raised. Repeating an `idempotency_key` returns the first result and stores nothing. If you
         pass a context's `erasure_token`, an erase since that context raises Conflict.
         """
+        if not isinstance(messages, TurnMessages):
+            messages = as_messages(messages, "messages")
         appended = self._call(
             turns.append,
             given(
-                messages=as_messages(messages, "messages"),
+                messages=messages,
                 format=format or self.format,
                 agent=agent or self.agent,
                 system=as_json(system, "system"),

@@ -14,12 +14,12 @@ from threadkeep.core.parts import Role
 from threadkeep.formats import format_named
 from threadkeep.formats.objects import Messages, as_messages
 from threadkeep.log.service import DEFAULT_FORMAT
-from threadkeep.operations.inputs import check_messages
+from threadkeep.operations.inputs import TurnMessages, check_messages
 
 LoadContext = Callable[[list[Message], Any], Context]
 """Takes unsaved messages and their format, and returns a context that ends with them."""
 
-# The unsaved messages must fit in one request, with some room left for its other fields.
+# For a service, the unsaved messages must fit in one request, together with its other fields.
 _MAX_UNSAVED_BYTES = limits.REQUEST_BYTES - 32 * limits.KB
 
 
@@ -41,7 +41,7 @@ class Turn:
         self._saver = saver
         """None for a turn that stores nothing."""
         self._format = format
-        self._unsaved: list[Message] = []
+        self._unsaved = TurnMessages()
         self._unsaved_bytes = 0
         self._in_doubt = 0
         """How many of the first unsaved messages a failed commit may have stored."""
@@ -121,17 +121,16 @@ class Turn:
         return context
 
     def _save(self, count: int) -> None:
-        """Save the first `count` unsaved messages, and mark them in doubt if the outcome is
-        unknown.
-        """
+        """Save the first `count` unsaved messages. If the outcome is unknown, they are in doubt."""
         if not (count and self._saver):
             return
         try:
-            self._saver.save(self._unsaved[:count], self._format, is_retry=bool(self._in_doubt))
+            messages = TurnMessages(self._unsaved[:count])
+            self._saver.save(messages, self._format, is_retry=bool(self._in_doubt))
         except (Unavailable, KeyboardInterrupt):
             self._in_doubt = count
             raise
-        self._unsaved = self._unsaved[count:]
+        self._unsaved = TurnMessages(self._unsaved[count:])
         self._in_doubt = 0
         self._unsaved_bytes = len(jsonvalue.encode(self._unsaved))
 
@@ -155,17 +154,17 @@ class Turn:
         """Check and copy messages into the turn. Plain text becomes one message with this role."""
         if isinstance(content, str):
             content = format_named(self._format or DEFAULT_FORMAT).say(role, content)
-        messages = jsonvalue.admit(as_messages(content, "messages"), "messages")
+        messages = [jsonvalue.admit(each, "messages") for each in as_messages(content, "messages")]
         # A bad message is refused now, because later it would make the whole save fail.
         if self._format:
             check_messages(messages, self._format, "messages")
         size = self._unsaved_bytes + len(jsonvalue.encode(messages))
         count = len(self._unsaved) + len(messages)
         too_much = size > _MAX_UNSAVED_BYTES or count > limits.MESSAGES_PER_APPEND
-        if too_much and self._unsaved and self._saver:
+        if too_much and count > 1 and self._saver and self._saver.is_remote:
             raise TooLarge(
-                f"a turn holds at most {limits.MESSAGES_PER_APPEND:,} messages and "
-                f"{_MAX_UNSAVED_BYTES:,} bytes unsaved: call turn.commit() as it grows",
+                f"a turn against a service holds at most {limits.MESSAGES_PER_APPEND:,} messages "
+                f"and {_MAX_UNSAVED_BYTES:,} bytes unsaved: call turn.commit() as it grows",
                 "messages",
             )
         self._unsaved += messages

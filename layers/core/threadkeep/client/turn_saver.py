@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any, Protocol
 
+from threadkeep.core import limits
 from threadkeep.core.context import Context
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import Conflict, NotFound
@@ -41,10 +42,13 @@ class TurnSaver:
     failure. Its retry first searches the history for the messages instead.
     """
 
-    def __init__(self, chat: SaveTarget, agent: str | None, *, use_idempotency_keys: bool) -> None:
+    def __init__(self, chat: SaveTarget, agent: str | None, *, is_remote: bool) -> None:
         self._chat = chat
         self._agent = agent
-        self._key_prefix = secrets.token_urlsafe(16) if use_idempotency_keys else None
+        self._key_prefix = secrets.token_urlsafe(16) if is_remote else None
+        self.is_remote = is_remote
+        self.saved_seqs: list[list[int]] = []
+        """The first and last seq of each run of messages that this turn has saved."""
         self._finished_saves = 0
         self.erasure_token: str | None = None
         """Sent with each save, which is then refused if there was an erase during the turn."""
@@ -76,6 +80,10 @@ class TurnSaver:
         else:
             self._last_seen_seq = self._append(messages, format)
         self._finished_saves += 1
+        first, last = self._last_seen_seq - len(messages) + 1, self._last_seen_seq
+        if self.saved_seqs and self.saved_seqs[-1][1] == first - 1:
+            first = self.saved_seqs.pop()[0]
+        self.saved_seqs = [*self.saved_seqs, [first, last]][-limits.TURN_RANGES :]
 
     def _append(
         self,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from threadkeep.core import jsonvalue, limits, names
+from threadkeep.core import jsonvalue, limits, names, rollup
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import TooLarge
 from threadkeep.core.head import Cleanup, ErasedKeys, Head, Pin, SummaryStatus
@@ -116,10 +116,10 @@ def pinned(head: Head) -> list[Entry]:
     return sorted({e.seq: e for pin in head.pins for e in pin.group}.values(), key=_seq)
 
 
-def without(head: Head, first: int, last: int, fallback: Summary) -> Head:
+def without(head: Head, first: int, last: int, earlier: Summary) -> Head:
     """Return the head with every copy and summary of the messages `first` to `last` removed.
 
-    `fallback` replaces a summary whose text covers any of them, so it must end before `first`.
+    `earlier` is a summary to go back to, which must end before `first`.
     """
 
     def stays(entry: Entry) -> bool:
@@ -127,8 +127,7 @@ def without(head: Head, first: int, last: int, fallback: Summary) -> Head:
 
     summary, summary_status = head.summary, head.summary_status
     if summary.cut >= first:
-        untouched = Summary(summary.text, summary.through, cut=summary.through)
-        summary = untouched if summary.through < first else fallback
+        summary = _summary_before(first, summary, earlier)
         summary_status = SummaryStatus(tokens=summary_status.tokens)
     return replace(
         head,
@@ -146,6 +145,16 @@ def without(head: Head, first: int, last: int, fallback: Summary) -> Head:
         summary_status=summary_status,
         earlier_summaries=tuple(old for old in head.earlier_summaries if old.cut < first),
     )
+
+
+def _summary_before(seq: int, current: Summary, earlier: Summary) -> Summary:
+    """Return as much of the two summaries as was written from the messages before `seq`."""
+    if current.through >= seq:
+        return earlier
+    if earlier.cut >= current.through:
+        return replace(earlier, text=current.text, through=current.through)
+    kept = rollup.up_to(current.rollup, current.through)
+    return Summary(current.text, current.through, kept, current.through)
 
 
 def _seq(item: Entry | Pin) -> int:

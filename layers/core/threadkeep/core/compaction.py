@@ -1,42 +1,46 @@
-"""When to compact, and where to cut.
+"""When the worker has to compact a conversation, and where it cuts.
 
-The live part grows to a high mark and is then cut down to a low one, so a prompt's prefix holds
-still for many turns. Nothing here reads more than a few budgets' worth of messages.
+Compacting moves the oldest live messages to the archive and, if the policy summarises, into the
+summary. Nothing here reads more than a few windows' worth of messages.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from threadkeep.core.chunks import take_chunk
 from threadkeep.core.context.blocks import Block, render_options
-from threadkeep.core.context.groups import MAX_LATENESS, group_at
-from threadkeep.core.context.inserts import summary_allowance_for, summary_block_for
+from threadkeep.core.context.groups import group_at
+from threadkeep.core.context.planner import (
+    MAX_LIVE_BYTES,
+    Planner,
+    clean_start,
+    rollup_allowance_for,
+    summary_allowance_for,
+)
 from threadkeep.core.context.reader import Reader, Tail, message_limit
-from threadkeep.core.context.render import UNLIMITED
 from threadkeep.core.entry import Entry
 from threadkeep.core.parts import Part
 from threadkeep.core.policy import ContextPolicy
+from threadkeep.core.rollup import roll_up
 from threadkeep.core.tokens import TokenCounter, meter_for
 from threadkeep.core.transcript import Transcript
 
-__all__ = ["group_of", "is_due", "is_small", "plan_cut", "summary_allowance", "take_chunk"]
+_SMALL_TOKENS = 1_000
+# A sliding window archives at least this many messages at once, so that each write is worth it.
+_LEAST_STEP = 40
 
-HIGH = 0.92
-"""The share of the room at which compaction is due, summary included."""
-LOW = 0.40
-"""The share of the room left to turns afterwards. With the summary that is about half."""
-WHOLE_TURN = 0.60
-"""Up to this share, the current turn is kept whole."""
-MAX_LIVE_BYTES = 4_000_000
-SMALL_TOKENS = 1_000
-_LEAST_STEP = 40  # Messages that a sliding window evicts at once.
+
+class Cut(NamedTuple):
+    seq: int
+    """The messages up to this seq leave the window."""
+    stubbed_through: int = 0
+    """Of those that stay, the ones up to this seq have their tool output shown as stubs."""
 
 
 def is_due(
     transcript: Transcript, policy: ContextPolicy, counter: TokenCounter | None = None
 ) -> bool:
     """Say whether `plan_cut` would move the cut. Once its plan is applied, it would not."""
-    return plan_cut(transcript, policy, counter) > _current_cut(transcript, policy)
+    return plan_cut(transcript, policy, counter).seq > _present_cut(transcript, policy).seq
 
 
 def plan_cut(
@@ -45,36 +49,62 @@ def plan_cut(
     counter: TokenCounter | None = None,
     *,
     now: bool = False,
-) -> int:
-    """Return the seq through which to archive and, if the policy summarises, to summarise.
+    stubs: bool = True,
+) -> Cut:
+    """Return where to cut, which is the present cut if nothing is due.
 
-    That is the present cut if nothing is due. It never parts a call from its results, and leaves
-    the newest group live. With `now`, everything before the current turn goes.
+    A cut never parts a call from its results, and leaves the newest group live. With `now`,
+    everything before the current turn goes. With `stubs=False`, what stays fits without stubs.
     """
-    cut = _current_cut(transcript, policy)
-    planner = _Planner(transcript, policy, counter, max(cut, transcript.prompt_through))
-    tail, start = planner.plan_summary() if policy.summarises else planner.plan_eviction()
-    planned = 0 if start is None else _boundary(tail, start)
+    present, reader = _present_cut(transcript, policy), _reader(transcript, policy, counter)
+    floor = max(present.seq, transcript.prompt_through)
+    start, stubbed_through = None, present.stubbed_through
+    if policy.summarises:
+        planner = Planner(reader, policy, stubs=stubs, widened=transcript.widened)
+        tail = planner.tail
+        if marks := planner.for_worker():
+            start, stubbed_through = marks
+    else:
+        tail, start = _plan_sliding_window(reader, policy, floor)
+    seq = 0 if start is None else _seq_before(tail, start)
     if now:
-        if tail.request is not None:
-            planned = max(planned, _boundary(tail, tail.request))
-        elif request := planner.reader.earlier_request():
-            planned = max(planned, request.first - 1)
-        else:
-            planned = _boundary(tail, len(tail.blocks))
-    return planned if planned > planner.floor else cut
+        seq = max(seq, _seq_before_current_turn(reader, tail))
+    return Cut(seq, stubbed_through) if seq > floor else present
 
 
 def summary_allowance(
     transcript: Transcript, policy: ContextPolicy, counter: TokenCounter | None = None
 ) -> int:
-    """Return the tokens that a summary should aim for."""
-    return summary_allowance_for(_Planner(transcript, policy, counter, 0).room)
+    """Return the tokens that a model's summary should aim for."""
+    reader = _reader(transcript, policy, counter)
+    return summary_allowance_for(policy.budget - reader.prompt_tokens)
+
+
+def to_summarise(transcript: Transcript, leaving: Iterable[Entry], cut: int) -> Iterator[Entry]:
+    """Yield the messages that leave, except system messages that a context shows anyway.
+
+    Those are repeats of the system prompt, and any that are repeated after the cut.
+    """
+    later = (entry for entry in transcript.live if entry.seq > cut and entry.role == "system")
+    shown = {entry.text for entry in (*transcript.system, *later)}
+    return (entry for entry in leaving if entry.role != "system" or entry.text not in shown)
+
+
+def rolled_up(
+    transcript: Transcript,
+    policy: ContextPolicy,
+    counter: TokenCounter | None,
+    leaving: Iterable[Entry],
+) -> str:
+    """Return the transcript's roll-up with these messages added, at the size for this policy."""
+    reader = _reader(transcript, policy, counter)
+    tokens = rollup_allowance_for(policy.budget - reader.prompt_tokens, policy)
+    return roll_up(transcript.summary.rollup, leaving, tokens, reader.options.meter.count)
 
 
 def is_small(entries: Iterable[Entry]) -> bool:
-    """Say whether these are few, plain messages, which a template rolls up well enough."""
-    left = SMALL_TOKENS
+    """Say whether these are so few and so plain that the roll-up serves without a model."""
+    left = _SMALL_TOKENS
     for entry in entries:
         left -= meter_for().entry(entry)
         if left < 0 or entry.calls or entry.results:
@@ -96,106 +126,54 @@ def group_of(seq: int, neighbours: Sequence[Entry]) -> list[Entry]:
     return sorted(found, key=lambda entry: entry.seq)
 
 
-def _current_cut(transcript: Transcript, policy: ContextPolicy) -> int:
-    return transcript.summary.cut if policy.summarises else transcript.archived_through
+def _reader(transcript: Transcript, policy: ContextPolicy, counter: TokenCounter | None) -> Reader:
+    return Reader(transcript, render_options(transcript.format, policy, counter, policy.budget))
 
 
-def _boundary(tail: Tail, start: int) -> int:
-    """Return the seq before the block at `start`, or at the nearest place that splits no group."""
-    blocks = tail.blocks
-    if not blocks:
-        return 0
-    newest = len(blocks) - 1 if tail.newest is None else tail.newest
-    start = min(start, newest)
-    reach = [0, *accumulate((block.last for block in blocks), max)]
-    clean = [i for i in range(newest + 1) if reach[i] < blocks[i].first]
-    limit = newest if tail.request is None or start > tail.request else tail.request
-    index = next((i for i in clean if start <= i <= limit), None)
-    if index is None:
-        index = max(i for i in clean if i <= start)
-    if index == 0:
-        return 0 if tail.complete else blocks[0].first - 1
-    return reach[index]
+def _present_cut(transcript: Transcript, policy: ContextPolicy) -> Cut:
+    if policy.summarises:
+        return Cut(transcript.summary.cut, transcript.summary.stubbed_through)
+    return Cut(transcript.archived_through)
 
 
-class _Planner:
-    def __init__(
-        self,
-        transcript: Transcript,
-        policy: ContextPolicy,
-        counter: TokenCounter | None,
-        floor: int,
-    ) -> None:
-        self.transcript, self.policy, self.floor = transcript, policy, floor
-        self.reader = Reader(
-            transcript, render_options(transcript.format, policy, counter, policy.budget)
-        )
-        pins = sum([pin.tokens for pin in self.reader.pins])
-        self.room = max(policy.budget - self.reader.prompt_tokens - pins, 0)
-        self.count = message_limit(policy.max_messages)
+def _seq_before(tail: Tail, start: int) -> int:
+    """Return the last seq before the block at `start`, or before the nearest clean place."""
+    index = clean_start(tail.blocks, start)
+    if index:
+        return max(block.last for block in tail.blocks[:index])
+    return tail.blocks[0].first - 1 if tail.blocks and not tail.complete else 0
 
-    def _start(self, blocks: list[Block], tokens: float, count: float, size: float) -> int:
-        """Return the earliest block from which the rest is within the limits."""
-        entries = self.reader.max_entries // 2
-        for index in reversed(range(len(blocks))):
-            block = blocks[index]
-            tokens, count = tokens - block.tokens, count - block.count
-            size, entries = size - block.stored_size, entries - block.length
-            if tokens < 0 or count < 0 or size < 0 or entries < 0:
-                return index + 1
-        return 0
 
-    def plan_eviction(self) -> tuple[Tail, int | None]:
-        """Keep a whole window live, and evict what lies beyond it once that is worth a write."""
-        budget, count = max(self.policy.budget, 0), self.count
-        step = max(count, _LEAST_STEP)
-        tail = self.reader.tail(self.floor, budget + budget // 2, count + step)
-        # One group more than fits shows a context that the window is full.
-        start = max(self._start(tail.blocks, budget, count, UNLIMITED) - 1, 0)
-        beyond = tail.blocks[:start]
-        due = (
-            not tail.complete
-            or sum([block.tokens for block in beyond]) > budget // 2
-            or sum([block.count for block in beyond]) >= step
-            or sum([block.stored_size for block in beyond]) > MAX_LIVE_BYTES
-        )
-        return tail, start if due else None
+def _seq_before_current_turn(reader: Reader, tail: Tail) -> int:
+    if tail.request is not None:
+        return _seq_before(tail, tail.request)
+    request = reader.earlier_request()
+    return request.first - 1 if request else _seq_before(tail, len(tail.blocks))
 
-    def plan_summary(self) -> tuple[Tail, int | None]:
-        reader, room, count = self.reader, self.room, self.count
-        if reader.pins:
-            count = max(count - sum([pin.count for pin in reader.pins]), 1)
-        tail = reader.tail(self.floor, room, count + MAX_LATENESS)  # To see late results' calls.
-        blocks, newest = tail.blocks, tail.newest
-        request = reader.earlier_request() if tail.request is None else None
-        summary_block = summary_block_for(self.transcript.summary, reader.options, "user")
-        tokens = tail.tokens + (min(summary_block.tokens, room // 4) if summary_block else 0)
-        # A new summary voids the signed thinking of a turn in progress, so wait while it fits.
-        high = HIGH
-        if reader.options.format.binds_thinking and newest is not None:
-            in_turn = blocks[newest].has_calls or blocks[newest].is_request
-            high = 1 if in_turn and any(block.has_thinking for block in tail.stored) else HIGH
-        if (
-            tail.complete
-            and tokens + (request.tokens if request else 0) <= high * room
-            and tail.count + bool(request) <= high * count
-            and sum([block.stored_size for block in blocks]) <= MAX_LIVE_BYTES
-        ):
-            return tail, None
 
-        def start(share: float, tokens: int = room) -> int:
-            return self._start(blocks, share * tokens, share * count, share * MAX_LIVE_BYTES)
+def _plan_sliding_window(
+    reader: Reader, policy: ContextPolicy, floor: int
+) -> tuple[Tail, int | None]:
+    """Keep a whole window live, and archive what lies beyond it once that is worth a write."""
+    budget, count = max(policy.budget, 0), message_limit(policy.max_messages)
+    step = max(count, _LEAST_STEP)
+    tail = reader.tail(floor, budget + budget // 2, count + step)
+    # One block more than fits stays live, so that a context can tell that its window is full.
+    start = max(_first_that_fits(tail.blocks, budget, count, reader.max_entries // 2) - 1, 0)
+    beyond = tail.blocks[:start]
+    is_worth_it = (
+        not tail.complete
+        or sum([block.tokens for block in beyond]) > budget // 2
+        or sum([block.count for block in beyond]) >= step
+        or sum([block.stored_size for block in beyond]) > MAX_LIVE_BYTES
+    )
+    return tail, start if is_worth_it else None
 
-        if tail.request is not None:
-            low = start(LOW)
-            if low <= tail.request:
-                # Prefer the start of a turn, unless most of what could stay would go for it.
-                turn = next(i for i in range(low, len(blocks)) if blocks[i].is_request)
-                return tail, turn if turn <= start(LOW / 2) else low
-            if start(WHOLE_TURN) <= tail.request:
-                return tail, tail.request
-            request = blocks[tail.request]
-        inside = min(start(LOW, room - (request.tokens if request else 0)), newest or len(blocks))
-        if tail.request is not None and inside <= tail.request + 1:
-            return tail, tail.request
-        return tail, inside
+
+def _first_that_fits(blocks: list[Block], tokens: int, count: int, entries: int) -> int:
+    for index in reversed(range(len(blocks))):
+        block = blocks[index]
+        tokens, count, entries = tokens - block.tokens, count - block.count, entries - block.length
+        if min(tokens, count, entries) < 0:
+            return index + 1
+    return 0

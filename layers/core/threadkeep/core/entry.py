@@ -35,7 +35,14 @@ class Entry:
     agent: str | None = None
     append_id: str = ""
     """Identifies the append that stored this message."""
+    is_saved: bool = True
+    """False for a message of a turn in progress. Its seq is the one that it expects to get."""
     memos: Memos = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def saved_seq(self) -> int:
+        """The seq under which this message can be fetched, or 0 if it is not saved yet."""
+        return self.seq if self.is_saved else 0
 
     @cached_property
     def sendable(self) -> tuple[Message, int]:

@@ -46,6 +46,11 @@ class ContextPolicy(BaseModel):
         return self.strategy in ("smart", "summarize")
 
     @property
+    def has_chosen_budget(self) -> bool:
+        """Whether someone has set `max_tokens`. The default gives way to a large request."""
+        return "max_tokens" in self.model_fields_set
+
+    @property
     def budget(self) -> int:
         """The tokens that a context may use."""
         return self.max_tokens - self.reserve_tokens

@@ -92,6 +92,11 @@ class State(NamedTuple):
         """Whether many records without messages have piled up. They never fill the window."""
         return self.position - self.head.floor - len(self.live_records) > _SPARE_CHECKPOINTS
 
+    @property
+    def just_appended(self) -> bool:
+        """Whether the newest record holds messages."""
+        return bool(self.live_records) and self.live_records[-1].position == self.position
+
     def exists(self, now: float) -> bool:
         deadline = self.expires_at
         return self.head.id is not None and (deadline is None or now < deadline)

@@ -1,29 +1,38 @@
 """The input from which a context or a compaction plan is made."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from threadkeep.concurrency import cached_property
 from threadkeep.core.entry import Entry, Format
-from threadkeep.core.memo import Memos
+from threadkeep.core.memo import Memo, Memos
+
+_TOKENS: Memo[Callable[[str], int], tuple[int, int]] = Memo(2)
 
 
 @dataclass(frozen=True)
 class Summary:
     """The text that takes the place of the messages up to the seq `cut`.
 
-    The compactor wrote `text`, which covers the messages up to `through`. Code wrote `rollup`,
-    which covers the rest. `through` is never greater than `cut`.
+    Code wrote `rollup`, which covers all of those messages. The compactor wrote `text`, which
+    covers those up to `through`. That is never greater than `cut`.
     """
 
     text: str = ""
     through: int = 0
     rollup: str = ""
     cut: int = 0
+    stubbed_through: int = 0
+    """When the cut was made, the tool output up to this seq was shown as stubs."""
 
     @cached_property
     def memos(self) -> Memos:
         return {}
+
+    def tokens(self, count: Callable[[str], int]) -> tuple[int, int]:
+        """Return the tokens of the text and of the roll-up."""
+        known = _TOKENS.get(self, count)
+        return known or _TOKENS.put(self, count, (count(self.text), count(self.rollup)))
 
 
 def _nothing() -> Iterator[Entry]:
@@ -60,3 +69,26 @@ class Transcript:
     """The policy has more room than when the summary was cut, so older turns may fit again."""
     revised: bool = False
     """The prompt was replaced or a message erased, so earlier signed thinking no longer holds."""
+    just_appended: bool = True
+    """The last change to the conversation was an append, and not, for instance, a new pin."""
+
+    def without_other_turns(self, own: Sequence[Sequence[int]]) -> "Transcript":
+        """Leave out what other turns have saved since a turn in progress first saved.
+
+        `own` holds the first and last seq of each part that the turn has saved. The other turns'
+        messages would come between its steps, and their request would pass for the current one.
+        """
+        if not own:
+            return self
+        start = min(first for first, _ in own)
+
+        def stays(entry: Entry) -> bool:
+            return entry.seq < start or any(first <= entry.seq <= last for first, last in own)
+
+        return replace(
+            self,
+            live=list(filter(stays, self.live)),
+            request=self.request if self.request and stays(self.request) else None,
+            older=lambda: filter(stays, self.older()),
+            oldest=lambda: filter(stays, self.oldest()),
+        )

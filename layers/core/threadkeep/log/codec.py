@@ -166,17 +166,24 @@ def load_node(values: list[Any]) -> Node:
 
 
 def dump_summary(summary: Summary) -> Json:
-    return {
+    row = {
         "text": summary.text,
         "through": summary.through,
         "rollup": summary.rollup,
         "cut": summary.cut,
     }
+    return row | {"stubbed_through": summary.stubbed_through} if summary.stubbed_through else row
 
 
 def load_summary(row: Json) -> Summary:
-    known(row, ("text", "through", "rollup", "cut"))
-    return Summary(text=row["text"], through=row["through"], rollup=row["rollup"], cut=row["cut"])
+    known(row, ("text", "through", "rollup", "cut", "stubbed_through"))
+    return Summary(
+        text=row["text"],
+        through=row["through"],
+        rollup=row["rollup"],
+        cut=row["cut"],
+        stubbed_through=row.get("stubbed_through", 0),
+    )
 
 
 def _dump_counters(counters: Counters) -> Json:

@@ -28,7 +28,7 @@ def needs_compaction(snapshot: Snapshot) -> bool:
 
 
 def owes_summary(snapshot: Snapshot) -> bool:
-    """Return whether a compactor has yet to summarise messages that a roll-up stands in for.
+    """Return whether a compactor has yet to summarise messages that have left the window.
 
     The stored flag outlives a switch to a policy that does not summarise. It is ignored under such
     a policy, and counts again if the policy is switched back.

@@ -79,10 +79,10 @@ class Segments:
     def summary_before(self, log: str, head: Head, seq: int) -> Summary:
         """Return the newest earlier summary that ends before `seq`.
 
-        The result is empty if there is none, or if the current summary's text ends before `seq`.
+        The result is empty if there is none, or if the current summary ends before `seq`.
         """
         earlier = [stored for stored in head.earlier_summaries if stored.cut < seq]
-        if not earlier or head.summary.through < seq:
+        if not earlier or head.summary.cut < seq:
             return Summary()
         return self.summary(log, earlier[-1])
 

@@ -56,6 +56,10 @@ class Snapshot:
         return self.state.head
 
     @property
+    def last_seq(self) -> int:
+        return self.state.counters.last_seq if self.exists else 0
+
+    @property
     def policy(self) -> Policy:
         return self.service.policy_of(self.head) if self.exists else self.service.settings.policy
 
@@ -80,7 +84,7 @@ class Snapshot:
 
     def check_seq(self, expected: int | None) -> int:
         """Return the last seq, provided that it is the one the caller expects."""
-        last_seq = self.state.counters.last_seq if self.exists else 0
+        last_seq = self.last_seq
         if expected not in (None, last_seq):
             raise Conflict(
                 f"expected_seq is {expected}; the last seq is {last_seq}", "expected_seq"
@@ -110,6 +114,7 @@ class Snapshot:
             oldest=archived,
             widened=head.widened,
             revised=head.revised,
+            just_appended=self.state.just_appended,
         )
 
     def is_due(self) -> bool:

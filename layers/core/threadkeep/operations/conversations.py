@@ -13,6 +13,7 @@ from threadkeep.core import jsonvalue, limits
 from threadkeep.core.errors import UNREADABLE
 from threadkeep.core.policy import Policy
 from threadkeep.core.reply import Reply
+from threadkeep.core.transcript import Summary
 from threadkeep.log import erasing, pending, receipts, writing
 from threadkeep.log.blobs import MissingBlob
 from threadkeep.log.directory import DirectoryRow
@@ -123,9 +124,15 @@ class Status(Reply):
             archived_through=head.archived_through,
             archive=snapshot.service.blobs.locate(snapshot.log),
             pins=[pin.seq for pin in head.pins],
-            summary="\n\n".join(filter(None, [head.summary.text, head.summary.rollup])) or None,
+            summary=_summary_text(head.summary) or None,
             compaction=Compaction.of(snapshot),
         )
+
+
+def _summary_text(summary: Summary) -> str:
+    """The model's text, followed by the roll-up unless that text covers everything."""
+    rollup = "" if summary.text and summary.through == summary.cut else summary.rollup
+    return "\n\n".join(filter(None, [summary.text, rollup]))
 
 
 class Update(About):

@@ -1,9 +1,9 @@
 """Checks the parts of a request that its schema cannot check."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
 
 from threadkeep.core import jsonvalue, limits
 from threadkeep.core.entry import Entry, Message
@@ -12,10 +12,51 @@ from threadkeep.core.policy import Policy
 from threadkeep.formats import FORMATS, check_message, check_system
 from threadkeep.log.service import Service
 
-Messages = Annotated[list[dict[Any, Any]], Field(max_length=limits.MESSAGES_PER_APPEND)]
+
+class TurnMessages(list[Message]):
+    """The unsaved messages of a turn in this process, each already copied and within the limits.
+
+    The limits on a whole request do not apply to them. JSON never decodes to this type, so a caller
+    over HTTP cannot pass one. Only add to its end, since it caches what it derives.
+    """
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        super().__init__(messages)
+        self.entries: list[Entry] = []
+
+
+def _unless_from_a_turn(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, TurnMessages) else validate(value)
+
+
+_List = Annotated[list[dict[Any, Any]], Field(max_length=limits.MESSAGES_PER_APPEND)]
+Messages = Annotated[_List, WrapValidator(_unless_from_a_turn)]
+SomeMessages = Annotated[_List, Field(min_length=1), WrapValidator(_unless_from_a_turn)]
 System = Annotated[
     Any, Field(description="Replaces the system prompt. Give text, or the provider's own shape.")
 ]
+
+
+def admit_messages(messages: list[Message], param: str) -> list[Message]:
+    """Return a private copy of the messages, or raise an error if they cannot be stored."""
+    return messages if isinstance(messages, TurnMessages) else jsonvalue.admit(messages, param)
+
+
+def unsaved_entries(
+    messages: list[Message], format: str, first_seq: int, now: float
+) -> list[Entry]:
+    """Check a context's `input`, and wrap it as entries with the seqs that saving it would give.
+
+    A turn keeps its entries from step to step, and with them their token counts and stubs.
+    """
+    entries = messages.entries if isinstance(messages, TurnMessages) else []
+    if entries and (entries[0].seq, entries[0].format.name) != (first_seq, format):
+        entries.clear()
+    for index in range(len(entries), len(messages)):
+        check_message(format, messages[index], f"input[{index}]")
+        entry = Entry(first_seq + index, messages[index], FORMATS[format], now, is_saved=False)
+        entries.append(entry)
+    return entries
 
 
 def check_messages(messages: Sequence[Message], format: str, param: str) -> None:

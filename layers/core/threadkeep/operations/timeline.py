@@ -1,6 +1,6 @@
 """Operations for the inspector: a history as short excerpts, and how its size grew."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
@@ -12,12 +12,12 @@ from pydantic import Field
 from threadkeep.core.context import build_context
 from threadkeep.core.context.blocks import render_options
 from threadkeep.core.context.groups import MAX_LATENESS, group_at
+from threadkeep.core.earlier import EarlierTranscripts
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import BudgetTooSmall
 from threadkeep.core.parts import Kind, Part, Role
 from threadkeep.core.reply import Reply
 from threadkeep.core.tokens import Meter
-from threadkeep.core.transcript import Summary, Transcript
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.operations.operation import About, Seq, Time, operation, time_of
@@ -210,18 +210,18 @@ def _growth(snapshot: Snapshot) -> Growth:
     cuts = _compaction_cuts(snapshot, first_seq)
     compacted_at = sorted(cuts)
     unbounded = policy.strategy == "none"
+    counter, window = snapshot.service.counter, snapshot.service.window
 
     def compactions_before(end: int) -> int:
         if end == len(entries):
             return len(compacted_at)
         return bisect_left(compacted_at, entries[end - 1].seq)
 
+    earlier = EarlierTranscripts(now, entries, cuts, policy, counter, is_whole=not partial)
+
     def size(end: int) -> int | None:
-        done = compactions_before(end)
-        cut = cuts[compacted_at[done - 1]] if done else 0
         is_now = end == len(entries) and not (partial and unbounded)
-        transcript = now if is_now else _as_of(now, entries[:end], cut)
-        counter, window = snapshot.service.counter, snapshot.service.window
+        transcript = now if is_now else earlier.at(end, compactions_before(end))
         try:
             return build_context(transcript, policy, counter=counter, window=window).tokens
         except BudgetTooSmall:
@@ -259,20 +259,3 @@ def _compaction_cuts(snapshot: Snapshot, first_seq: int) -> dict[int, int]:
     nodes = snapshot.service.segments.nodes(snapshot.log, snapshot.head.manifest, first_seq)
     cuts = {node.written_at_seq: node.last for node in nodes if node.level == 0}
     return {at: cut for at, cut in cuts.items() if cut < at}
-
-
-def _as_of(now: Transcript, entries: list[Entry], cut: int) -> Transcript:
-    """Rebuild the transcript as it was when it ended with `entries` and was cut at `cut`."""
-    split = bisect_right(entries, cut, key=_seq)
-    archived, rolled_up = entries[:split], min(cut, now.summary.cut)
-    through = min(rolled_up, now.summary.through)
-    return replace(
-        now,
-        live=entries[split:],
-        summary=replace(now.summary, through=through, cut=rolled_up) if rolled_up else Summary(),
-        pins=[replace(pin) for pin in now.pins if pin.seq <= entries[-1].seq],
-        request=None,
-        archived_through=cut,
-        older=archived.__reversed__,
-        oldest=archived.__iter__,
-    )

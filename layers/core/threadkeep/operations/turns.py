@@ -7,12 +7,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from threadkeep.concurrency import no_fork
-from threadkeep.core import jsonvalue
+from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context, Recollection, build_context
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.policy import ContextPolicy, FormatName, Policy, request_overrides
 from threadkeep.core.reply import Reply
+from threadkeep.core.transcript import Transcript
 from threadkeep.formats import FORMATS
 from threadkeep.log import erasure_tokens, receipts, writing
 from threadkeep.log.journal import LogChange, new_op
@@ -44,12 +45,18 @@ class ContextQuery(Recalling, ContextPolicy):
 
 class ContextRequest(ContextQuery):
     input: inputs.Messages = Field([], description="Messages not yet stored, in `format`.")
+    turn_seqs: list[Annotated[list[Seq], Field(min_length=2, max_length=2)]] = Field(
+        [],
+        max_length=limits.TURN_RANGES,
+        description="The first and last seq of each part of this turn that is already stored. "
+        "Other messages stored since the first part are left out.",
+    )
     system: inputs.System = None
     default_policy: DefaultPolicy = None
 
 
 class Append(Recalling):
-    messages: Annotated[inputs.Messages, Field(min_length=1)]
+    messages: inputs.SomeMessages
     format: FormatName | None = Field(
         None, description="Default: the conversation's own, or openai-chat for a new one."
     )
@@ -85,22 +92,25 @@ def get_context(service: Service, caller: Principal, request: ContextQuery) -> C
     return service.read(
         caller,
         request.conversation_id,
-        lambda snapshot: _requested_context(snapshot, caller, request),
+        lambda snapshot: _requested_context(snapshot, caller, request, snapshot.transcript()),
     )
 
 
 @operation("POST", "/v1/conversations/{conversation_id}/context", read_only=True)
 def preview_context(service: Service, caller: Principal, request: ContextRequest) -> Context:
     """Get a context that ends with messages not yet stored. Stores nothing."""
-    messages = jsonvalue.admit(request.input, "input")
+    messages = inputs.admit_messages(request.input, "input")
     defaults = inputs.given_fields(request.default_policy)
 
     def build(snapshot: Snapshot) -> Context:
         format = _format_of(snapshot, request.format)
-        inputs.check_messages(messages, format, "input")
-        entries = [Entry(0, message, FORMATS[format], snapshot.now) for message in messages]
+        entries = inputs.unsaved_entries(messages, format, snapshot.last_seq + 1, snapshot.now)
         system = inputs.system_entry(request.system, format)
-        return _requested_context(snapshot, caller, request, entries, system, defaults)
+        transcript = snapshot.transcript().without_other_turns(request.turn_seqs)
+        if system:
+            revised = transcript.revised or bool(transcript.system)
+            transcript = replace(transcript, system=[system], revised=revised)
+        return _requested_context(snapshot, caller, request, transcript, entries, defaults)
 
     return service.read(caller, request.conversation_id, build)
 
@@ -108,7 +118,7 @@ def preview_context(service: Service, caller: Principal, request: ContextRequest
 @operation("POST", "/v1/conversations/{conversation_id}/messages", retry_safe=True)
 def append(service: Service, caller: Principal, request: Append) -> Appended:
     """Append messages, all or none. Creates the conversation if it does not exist."""
-    messages = jsonvalue.admit(request.messages, "messages")
+    messages = inputs.admit_messages(request.messages, "messages")
     policy = inputs.policy_fields(service, request.policy)
     defaults = inputs.policy_fields(service, request.default_policy)
     receipt = _receipt(request, messages, defaults | policy)
@@ -123,8 +133,9 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
         )
 
     def answer(snapshot: Snapshot, first_seq: int, last_seq: int) -> None:
-        context = _build_context(snapshot, request.format, found) if request.context else None
-        if context:
+        context = None
+        if request.context:
+            context = _build_context(snapshot, snapshot.transcript(), request.format, found)
             context.erasure_token = _erasure_token(snapshot, caller, request)
         answers.append(Appended(first_seq=first_seq, last_seq=last_seq, context=context))
 
@@ -168,8 +179,8 @@ def _requested_context(
     snapshot: Snapshot,
     caller: Principal,
     request: ContextQuery,
+    transcript: Transcript,
     input: Sequence[Entry] = (),
-    system: Entry | None = None,
     defaults: dict[str, Any] | None = None,
 ) -> Context:
     """Build the context that a request asks for, with its recall and its erasure token.
@@ -183,7 +194,7 @@ def _requested_context(
     # The token is issued before recall runs, so an erase of anything recalled invalidates it.
     token = _erasure_token(snapshot, caller, request)
     found = _recall(snapshot, caller, request)
-    context = _build_context(snapshot, request.format, found, overrides, input, system)
+    context = _build_context(snapshot, transcript, request.format, found, overrides, input)
     context.erasure_token = token
     return context
 
@@ -212,16 +223,13 @@ def _recall(
 
 def _build_context(
     snapshot: Snapshot,
+    transcript: Transcript,
     format: str | None,
     found: Sequence[Recollection],
     overrides: dict[str, Any] | None = None,
     input: Sequence[Entry] = (),
-    system: Entry | None = None,
 ) -> Context:
-    transcript, policy = snapshot.transcript(), snapshot.policy
-    if system:
-        revised = transcript.revised or bool(transcript.system)
-        transcript = replace(transcript, system=[system], revised=revised)
+    policy = snapshot.policy
     return build_context(
         transcript,
         policy,

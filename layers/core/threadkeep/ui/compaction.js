@@ -14,6 +14,6 @@ export function compactionFailure({ state, failures, last_error, retry_at }) {
     ? ["Next try: ", ago(retry_at), "."]
     : ["Run ", h("code", {}, "threadkeep redrive"), " once the cause is fixed."];
   const cause = `The summary model has failed ${count(failures, "time")} in a row (${last_error}). `;
-  const effect = "A template roll-up stands in, and every message is still stored. ";
+  const effect = "The roll-up stands in, and every message is still stored. ";
   return h("p.notice.bad", { role: "alert" }, h("span", {}, cause, effect, next));
 }

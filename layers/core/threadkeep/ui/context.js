@@ -13,7 +13,7 @@ const STRATEGIES = ["smart", "summarize", "trim_last", "trim_first", "none"];
 const FORMATS = ["openai-chat", "openai-responses", "anthropic", "bedrock-converse", "gemini"];
 const FLAGS = {
   lagging: "The stored summary does not reach this window, so the gap is bridged for this call.",
-  lossy: "A template roll-up stands in for some messages. It keeps less than a model's summary.",
+  lossy: "Some messages are covered by the roll-up alone, and not by a model's summary.",
   over_budget: "This is over the budget: the strategy none sends the whole history.",
 };
 const CHANGES = { shortened: "Shortened", repaired: "Repaired", not_carried: "Lost in conversion" };

@@ -150,7 +150,7 @@ function summary({ summary, policy, compaction }) {
   const { summarised_through: written, rolled_up_through: rolled } = compaction;
   const authors = [
     written && `By a model through #${written}.`,
-    rolled > written && `By the template through #${rolled}.`,
+    rolled > written && `By the roll-up through #${rolled}.`,
   ];
   return [
     h("p.muted", {}, authors.filter(Boolean).join(" ")),

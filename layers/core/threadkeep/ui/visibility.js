@@ -66,7 +66,9 @@ function reasons(seq, report, { policy }) {
     case "shortened":
       return [
         "The model sees part of this.",
-        `It is too large, so the context has a shortened copy.${changed}`,
+        touching(report.shortened, seq).includes("stub")
+          ? `It is old tool traffic, so the context has a stub in its place.${changed}`
+          : `It is too large, so the context has a shortened copy.${changed}`,
       ];
     case "summarised":
       return [
@@ -79,9 +81,9 @@ function reasons(seq, report, { policy }) {
         "The model sees at most an excerpt of this.",
         within(report.bridged, seq)
           ? `It no longer fits ${budget} and no stored summary covers it yet, so a lossy ` +
-            "template roll-up stands in."
+            "roll-up stands in."
           : `${range(report.rolled_up)} left the window, which has ${budget}. ` +
-            "The template keeps only some lines.",
+            "The roll-up keeps only some words and values.",
       ];
     default:
       return [

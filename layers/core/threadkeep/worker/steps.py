@@ -128,14 +128,14 @@ def compact(snapshot: Snapshot, summary_writer: SummaryWriter) -> Snapshot:
     )
     if policy.summarises:
         head = summary_writer.advance(snapshot, cut)
-    through = snapshot.state.counters.last_seq if snapshot.state.is_crowded else cut
+    through = snapshot.state.counters.last_seq if snapshot.state.is_crowded else cut.seq
     draft = _draft(snapshot)
     head = _archived(snapshot, _with_earlier_summary(head, draft), draft, through)
     return _publish(snapshot, replace(head, compact_now=False))
 
 
 def catch_up(snapshot: Snapshot, summary_writer: SummaryWriter) -> Snapshot:
-    """Have the compactor summarise one more chunk of what the roll-up stands in for."""
+    """Have the compactor summarise one more chunk of what only the roll-up covers."""
     return _publish(snapshot, summary_writer.catch_up(snapshot))
 
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from threadkeep.core import compaction
+from threadkeep.core.chunks import take_chunk
+from threadkeep.core.compaction import Cut
 from threadkeep.core.compactor import (
     Compactor,
     InputTooLong,
@@ -14,7 +16,6 @@ from threadkeep.core.compactor import (
 )
 from threadkeep.core.entry import Entry
 from threadkeep.core.head import Head, SummaryStatus
-from threadkeep.core.rollup import roll_up
 from threadkeep.core.tokens import count_text
 from threadkeep.core.transcript import Summary
 from threadkeep.log.snapshot import Snapshot
@@ -29,10 +30,10 @@ _FIRST_RETRY_SECONDS, _LONGEST_RETRY_SECONDS, _RETRIES = 5, 840, 12
 class SummaryWriter:
     """Works out a head's next summary. It stores nothing: `steps.py` commits the result.
 
-    The compactor summarises one chunk of messages per call. Whatever it has not reached is covered
-    at once by a roll-up, which needs no model. The summary is then marked as owed, and later
-    `catch_up` steps replace the roll-up. A failure of the compactor is never raised: it is recorded
-    in the head's `SummaryStatus` with a time to retry.
+    Every message that leaves the window goes into the roll-up at once, which needs no model. The
+    compactor also summarises them, one chunk per call. If it has not reached the cut, the summary
+    is marked as owed, and later `catch_up` steps do the rest. A failure of the compactor is never
+    raised: it is recorded in the head's `SummaryStatus` with a time to retry.
 
     `default` says whether the compactor can serve a conversation that names no model.
     """
@@ -45,21 +46,26 @@ class SummaryWriter:
         """Return whether the policy wants summaries and this process can write them."""
         return snapshot.policy.summarises and (self.default or _model_of(snapshot) is not None)
 
-    def advance(self, snapshot: Snapshot, cut: int) -> Head:
-        """Return the head with a summary that stands in for the messages up to `cut`."""
-        head, old = snapshot.head, snapshot.head.summary
-        summary, summary_status = replace(old, cut=cut), head.summary_status
-        if self.serves(snapshot) and cut > old.through and self._is_worth_a_call(snapshot, cut):
-            summary_status = replace(summary_status, owed=True, retry_at=0.0)
+    def advance(self, snapshot: Snapshot, cut: Cut) -> Head:
+        """Return the head with a summary that stands in for the messages up to the cut."""
+        head, old, status = snapshot.head, snapshot.head.summary, snapshot.head.summary_status
+        summary = replace(old, cut=cut.seq, stubbed_through=cut.stubbed_through)
+        if old.cut < cut.seq:
+            leaving = _to_summarise(snapshot, old.cut, cut.seq)
+            rollup = compaction.rolled_up(
+                snapshot.transcript(), snapshot.policy, snapshot.service.counter, leaving
+            )
+            summary = replace(summary, rollup=rollup)
+        if (
+            self.serves(snapshot)
+            and cut.seq > old.through
+            and self._is_worth_a_call(snapshot, cut.seq)
+        ):
+            status = replace(status, owed=True, retry_at=0.0)
             # A failing model may take minutes to time out, and archiving must not wait for it.
-            if not summary_status.failures:
-                summary, summary_status = self._summarise_next_chunk(
-                    snapshot, summary, summary_status
-                )
-        if summary.through < cut and old.cut < cut:
-            entries = _to_summarise(snapshot, old.cut, cut)
-            summary = replace(summary, rollup=roll_up(old.rollup, entries, _allowance(snapshot)))
-        return replace(head, summary=summary, summary_status=summary_status)
+            if not status.failures:
+                summary, status = self._summarise_next_chunk(snapshot, summary, status)
+        return replace(head, summary=summary, summary_status=status)
 
     def catch_up(self, snapshot: Snapshot) -> Head:
         """Return the head with one more chunk summarised, or with the failure recorded."""
@@ -90,7 +96,7 @@ class SummaryWriter:
             )
         owed = through < summary.cut
         return (
-            Summary(written.text, through, summary.rollup if owed else "", summary.cut),
+            replace(summary, text=written.text, through=through),
             SummaryStatus(owed, tokens=status.tokens + written.tokens_spent),
         )
 
@@ -107,7 +113,7 @@ class SummaryWriter:
             return ModelOutput(summary.text), summary.cut
         size, was_too_long = self._chunk_tokens.get(model, _CHUNK_TOKENS), False
         while True:
-            entries, transcript = compaction.take_chunk(turns(), size)
+            entries, transcript = take_chunk(turns(), size)
             instructions = snapshot.policy.summary_instructions
             request = SummaryRequest(
                 summary.text, entries, transcript, _allowance(snapshot), model, instructions
@@ -150,10 +156,9 @@ def _model_of(snapshot: Snapshot) -> str | None:
 
 
 def _to_summarise(snapshot: Snapshot, after: int, last: int) -> Iterator[Entry]:
-    """Yield the messages in the range, leaving out the system prompt and repeats of it."""
-    prompt = {entry.text for entry in snapshot.head.system}
+    """Yield the messages in the range that a summary should cover. The prompt is not one."""
     entries = snapshot.entries(max(after, *snapshot.head.opening, 0) + 1, last)
-    return (entry for entry in entries if entry.role != "system" or entry.text not in prompt)
+    return compaction.to_summarise(snapshot.transcript(), entries, last)
 
 
 def _allowance(snapshot: Snapshot) -> int:

@@ -7,8 +7,9 @@
 - `blocks` holds a rendered group with its cost, and caches it from turn to turn.
 - `reader` reads the newest blocks, and no more of them than the budget needs.
 - `window` knows which blocks must stay, and where the window can start.
-- `select` applies the strategy, and adds the summary.
-- `inserts` writes the messages that a context adds: the summary and what was recalled.
+- `planner` decides which tool output becomes `stubs`, and which turns leave the window.
+- `select` applies the strategy, and adds the `summary_message`.
+- `inserts` writes the other messages that a context adds, such as what was recalled.
 - `build` puts the parts in order, and `explain` writes the report.
 """
 

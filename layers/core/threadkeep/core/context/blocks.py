@@ -75,7 +75,7 @@ class Block:
         self.role = opening.role if shown else None
         self.is_request = opening.is_request and bool(shown)
         self.messages = [entry.sendable[0] for entry in shown]
-        self.seqs = [entry.seq for entry in shown]
+        self.seqs = [entry.saved_seq for entry in shown]
         self.system = []
         if self.role == "system" and not format.inline_system:
             self.system, self.messages, self.seqs = self.messages, [], []
@@ -102,6 +102,19 @@ class Block:
     @cached_property
     def without_thinking(self) -> "Block":
         return _within_budget(self.group, self.options, Edits(thinking=False))
+
+    @cached_property
+    def as_stub(self) -> "Block":
+        """This block with stubs for its large results and arguments, or itself if it has none."""
+        if not self.has_calls:
+            return self
+        stub = Block(self.group, self.options, self.edits._replace(stubs=True))
+        return stub if stub.tokens < self.tokens else self
+
+    @cached_property
+    def in_full(self) -> "Block":
+        """This block as it was before it was shortened to fit a budget."""
+        return self if self.edits == _NO_EDITS else Block(self.group, self.options)
 
     def renamed(self, id_suffix: int) -> "Block":
         """Return this block with other ids, or with none, and no more tokens."""
@@ -215,8 +228,13 @@ def prompt_block(entry: Entry, options: RenderOptions) -> Block:
 def blocks_of(
     entries: list[Entry], options: RenderOptions, prompt: Collection[str] = ()
 ) -> list[Block]:
-    """Group the messages. A system message whose text is in `prompt` gives an empty block."""
-    blocks = []
+    """Group the messages.
+
+    A system message gives an empty block if its text is in `prompt`, or comes again later. Of
+    identical ones the last is shown, so that it overrides whatever was sent between them.
+    """
+    blocks: list[Block] = []
+    system_at: dict[str, int] = {}
     claimed: set[Part] = set()
     index, end = 0, len(entries)
     # Once a call has taken a result from further on, later cached groups may be wrong.
@@ -237,6 +255,10 @@ def blocks_of(
             else:
                 block = block_of(group_at(entries, index, claimed), options)
                 after_late_result = after_late_result or block.has_late_results
+            if block.role == "system":
+                if (earlier := system_at.get(entry.text)) is not None:
+                    blocks[earlier] = _resent(blocks[earlier].entries[0], options)
+                system_at[entry.text] = len(blocks)
         blocks.append(block)
         index += block.length
     return blocks
@@ -247,9 +269,10 @@ def _resent(entry: Entry, options: RenderOptions) -> Block:
     block = _BLOCKS.get(entry, (options, "resent"))
     if block is None:
         empty = Entry(entry.seq, {"role": "system", "content": ""}, entry.format)
+        empty.is_saved = entry.is_saved
         block = Block(Group([empty]), options)
         block.stored_size = entry.sendable[1]
-        block.adjustments = [Adjustment("repaired", "resent_prompt", entry.seq)]
+        block.adjustments = [Adjustment("repaired", "resent_prompt", entry.saved_seq)]
         block.needs_attention = True
         _BLOCKS.put(entry, (options, "resent"), block)
     return block

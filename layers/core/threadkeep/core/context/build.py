@@ -10,6 +10,7 @@ from threadkeep.core.context.blocks import Block, render_options
 from threadkeep.core.context.envelopes import set_apart
 from threadkeep.core.context.explain import explain
 from threadkeep.core.context.inserts import Recollection
+from threadkeep.core.context.planner import gives_way
 from threadkeep.core.context.reader import Reader, message_limit
 from threadkeep.core.context.render import NO_SEQ, UNLIMITED, Adjustment
 from threadkeep.core.context.report import Context
@@ -73,16 +74,21 @@ class _Builder:
     ) -> None:
         self.reader, self.policy, self.options = reader, policy, reader.options
         self.room = self.options.budget - reader.prompt_tokens
+        self.max_tokens = policy.max_tokens
         self.count = UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
-        self.selector = Selector(reader, stored_policy, policy, max(self.room, 0), window_policy)
+        self.selector = Selector(reader, stored_policy, policy, window_policy)
         self.window = self.selector.window
         self.adjustments: list[Adjustment] = []
 
     def choose(self, found: Sequence[Recollection]) -> None:
+        request_tokens = self.window.restore_request()
+        if gives_way(self.policy, self.room, request_tokens):
+            extra = request_tokens - self.room // 2
+            self.room, self.max_tokens = self.room + extra, self.max_tokens + extra
         window, tokens, count = self.window, self.room, self.count
         if not self.options.format.inline_system and window.opens_on_model:
             tokens, count = tokens - inserts.opener(self.options).tokens, count - 1
-        window.shorten_required(tokens, self.selector.allowance)
+        window.shorten_required(tokens, self.selector.spare)
         if window.tokens > tokens and window.required_tokens > tokens:
             raise self._too_small(self.options.budget - tokens + window.required_tokens)
         self.selection = self.selector.select(tokens, count)
@@ -120,15 +126,18 @@ class _Builder:
     def assemble(self) -> Context:
         reader, selection, format = self.reader, self.selection, self.options.format
         summary_block, kept = selection.summary_block, selection.kept
-        extras = [block for block in (summary_block, selection.recall) if block]
+        extras = [b for b in (summary_block, *selection.later_words, selection.recall) if b]
         self._fit_bytes(MAX_BYTES - sum([block.size for block in reader.prompt + extras]))
         front = [summary_block] if summary_block else []
         if not format.inline_system and not (summary_block and summary_block.messages):
             front += self._open_on_user()
         blocks = self._with_thinking(kept.earlier + kept.recent, front)
-        at = self._request_index(blocks) if selection.recall or self.policy.cache_markers else 0
+        has_inserts = selection.recall or selection.later_words
+        at = self._request_index(blocks) if has_inserts or self.policy.cache_markers else 0
         if format.unique_calls or format.linked_items:
             blocks = _with_unique_ids(blocks)
+        if selection.later_words:
+            blocks[at + 1 : at + 1] = selection.later_words
         if selection.recall:
             blocks.insert(at, selection.recall)
         stable = len(reader.prompt) + len(front) + at
@@ -139,6 +148,8 @@ class _Builder:
         tokens = sum([block.tokens for block in blocks])
         adjustments = [each for block in notable for each in block.adjustments] + self.adjustments
         report = explain(self.policy, self.window, selection, blocks, adjustments, tokens)
+        if tokens > self.policy.budget and self.max_tokens > report.max_tokens:
+            report.max_tokens = self.max_tokens
         messages, envelopes = set_apart(messages)
         return Context(
             messages=messages,

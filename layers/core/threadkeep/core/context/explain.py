@@ -11,8 +11,12 @@ from threadkeep.core.context.report import Change, OpenCall, Report, Source, Spa
 from threadkeep.core.context.select import Selection
 from threadkeep.core.context.window import Window
 from threadkeep.core.policy import ContextPolicy
+from threadkeep.core.transcript import Summary
 
 _MAX_LISTED = 50
+# A context can have many stubs, and the inspector must be able to mark each of them.
+_MAX_STUBS_LISTED = 2_000
+_NO_SUMMARY = Summary()
 # A kind can be the type of an unknown block. A user wrote that, and a report holds no such text.
 _KIND = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
@@ -27,7 +31,8 @@ def explain(
 ) -> Report:
     """Return the report on a context that is made of `blocks`."""
     reader = window.reader
-    kept, summary, opening = selection.kept, selection.summary, reader.transcript.prompt_through
+    kept, opening = selection.kept, reader.transcript.prompt_through
+    summary = reader.transcript.summary if selection.summary_block else _NO_SUMMARY
     ranges = [(block.first, block.last) for block in kept.earlier]
     if opening and not all(entry.seq for entry in reader.transcript.system):
         replaced = range(1, opening + 1)[-_MAX_LISTED:]
@@ -40,7 +45,7 @@ def explain(
     fields: dict[str, Any] = _changes(adjustments) if adjustments else {}
     if kept.recent:
         ranges.append((kept.recent[0].first, reader.last_seq))
-    ranges = _joined(ranges)
+    ranges = _joined(ranges, reader.last_seq)
     fields["kept"] = _spans(ranges)
     if summary.through > opening:
         fields["summarised"] = Span(first=opening + 1, last=summary.through)
@@ -48,21 +53,23 @@ def explain(
         fields["rolled_up"] = Span(first=through + 1, last=summary.cut)
     ranges.append((1, summary.cut))
     if selection.bridged:
-        fields["bridged"] = _spans(_joined(selection.bridged))
+        fields["bridged"] = _spans(_joined(selection.bridged, reader.last_seq))
         ranges += selection.bridged
     if not selection.whole:
         fields["left_out"] = _spans(_uncovered(ranges, reader.last_seq))
     if reader.input:
         shown = [entry for block in kept.earlier + kept.recent for entry in block.entries]
-        fields["input_left_out"] = len(reader.input) - sum(not entry.seq for entry in shown)
+        fields["input_left_out"] = len(reader.input) - sum(not entry.is_saved for entry in shown)
     pins = 0
     if reader.pins:
-        fields["pinned"] = _spans(_joined((pin.first, pin.last) for pin in reader.pins))
+        fields["pinned"] = _spans(
+            _joined([(p.first, p.last) for p in reader.pins], reader.last_seq)
+        )
         pinned = {window.blocks[index].first for index in window.pinned}
         pins = sum(block.tokens for block in blocks if block.first in pinned)
     if window.newest is not None and (group := window.blocks[window.newest].group).open:
         fields["open_calls"] = [
-            OpenCall(seq=entry.seq, id=call.id and call.id[:256], name=call.name[:256])
+            OpenCall(seq=entry.saved_seq, id=call.id and call.id[:256], name=call.name[:256])
             for entry, call in group.unanswered[:_MAX_LISTED]
         ]
     if selection.recalled:
@@ -70,7 +77,7 @@ def explain(
             Source(label=item.label, conversation_id=item.conversation_id, seq=item.seq)
             for item in selection.recalled[:_MAX_LISTED]
         ]
-    quoted = selection.summary_block.tokens if selection.summary_block else 0
+    quoted = selection.summary_tokens
     recalled = selection.recall.tokens if selection.recall else 0
     usage = Usage(
         system=reader.prompt_tokens,
@@ -86,7 +93,7 @@ def explain(
         max_tokens=policy.max_tokens,
         tokens=usage,
         lagging=selection.lagging,
-        lossy=bool(quoted) and (selection.lagging or bool(summary.rollup)),
+        lossy=bool(quoted) and (selection.lagging or summary.cut > max(summary.through, opening)),
         over_budget=policy.strategy == "none"
         and (tokens > policy.budget or window.count > message_limit(policy.max_messages)),
         **fields,
@@ -102,17 +109,18 @@ def _changes(adjustments: Iterable[Adjustment]) -> dict[str, list[Change]]:
     for (name, kind), touched in seqs.items():
         listed = sections.setdefault(name, [])
         if len(listed) < _MAX_LISTED:
-            newest = sorted(set(touched) - {NO_SEQ})[-_MAX_LISTED:]
+            most = _MAX_STUBS_LISTED if kind == "stub" else _MAX_LISTED
+            newest = sorted(set(touched) - {NO_SEQ})[-most:]
             kind = kind if _KIND.fullmatch(kind) else "unknown"
             listed.append(Change(kind=kind, count=len(touched), seqs=newest))
     return sections
 
 
-def _joined(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Sort ranges of seqs and join those that touch."""
+def _joined(ranges: Iterable[tuple[int, int]], end: int) -> list[tuple[int, int]]:
+    """Sort ranges of seqs and join those that touch. Seqs after `end` are not saved yet."""
     merged: list[tuple[int, int]] = []
-    for first, last in sorted(ranges):
-        if merged and first <= merged[-1][1] + 1:
+    for first, last in sorted((first, min(last, end)) for first, last in ranges):
+        if merged and first <= min(last, merged[-1][1] + 1):
             merged[-1] = merged[-1][0], max(merged[-1][1], last)
         elif 0 < first <= last:
             merged.append((first, last))
@@ -122,7 +130,7 @@ def _joined(ranges: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
 def _uncovered(ranges: Iterable[tuple[int, int]], end: int) -> list[tuple[int, int]]:
     """Return the ranges of seqs up to `end` that none of these covers."""
     gaps, after = [], 0
-    for first, last in [*_joined(ranges), (end + 1, end + 1)]:
+    for first, last in [*_joined(ranges, end), (end + 1, end + 1)]:
         if first > after + 1:
             gaps.append((after + 1, first - 1))
         after = last

@@ -1,7 +1,7 @@
 """Reading a conversation as blocks, and no more of it than a context or a plan needs."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 from operator import attrgetter
@@ -21,8 +21,8 @@ from threadkeep.core.memo import Memo
 from threadkeep.core.transcript import Transcript
 
 _SEQ = attrgetter("seq")
-# How many messages are grouped at the first try. Each further try takes four times as many.
-_FIRST_LOOK = 160
+# How many messages are grouped at the first try. Each further try takes twice as many.
+_FIRST_LOOK = 256
 # The search of the archive for the current request ends after this many budgets of tokens.
 _SEARCH_BUDGETS = 4
 # How many live messages were searched for a request, the last of them, and what was found.
@@ -45,6 +45,12 @@ class Tail:
     """The index of the current request, if it is among the blocks."""
     tokens: int
     count: int
+
+    @classmethod
+    def of(cls, blocks: list[Block], stored: list[Block], *, complete: bool) -> "Tail":
+        tokens, count = sum([b.tokens for b in blocks]), sum([b.count for b in blocks])
+        newest, request = newest_index(blocks), request_index(blocks)
+        return cls(blocks, stored, complete, newest, request, tokens, count)
 
 
 class Reader:
@@ -72,11 +78,11 @@ class Reader:
         self.prompt = [prompt_block(e, options) for e in system if self._prompt[e.text] is e]
         self.prompt_tokens = sum([block.tokens for block in self.prompt])
         pins = [pin for pin in transcript.pins if pin.seq > opening]
-        self.pins = [b for b in self._blocks(pins) if b.role] if pins else []
+        self.pins = [b for b in self.blocks(pins) if b.role] if pins else []
         # Empty and dropped messages cost nothing, so tokens alone would not bound a read.
         self.max_entries = max(options.budget, 0) // 2 + 1024
 
-    def _blocks(self, entries: list[Entry]) -> list[Block]:
+    def blocks(self, entries: list[Entry]) -> list[Block]:
         return blocks_of(entries, self.options, self._prompt)
 
     def _live_from(self, floor: int) -> int:
@@ -97,30 +103,49 @@ class Reader:
     def tail(self, floor: int, tokens: int, count: int) -> Tail:
         """Read the newest blocks after the seq `floor`, until they exceed `tokens` or `count`."""
 
-        def enough(tail: Tail, read: int) -> bool:
-            over = tail.tokens > tokens or tail.count > count or read > self.max_entries
-            return over or tail.complete
+        def is_enough(tail: Tail) -> bool:
+            return tail.tokens > tokens or tail.count > count
+
+        return self._read_back(floor, tokens, count, is_enough, unsaved=0)
+
+    def backlog(self, floor: int, tokens: int, count: int) -> Tail:
+        """Like `tail`, but blocks count at the size of their stubs, and unsaved ones not at all."""
+
+        def is_enough(tail: Tail) -> bool:
+            saved = [block for block in tail.blocks if block.first <= self.last_seq]
+            stubs = sum(block.as_stub.tokens for block in saved) if tail.tokens > tokens else 0
+            return stubs > tokens or sum(block.count for block in saved) > count
+
+        return self._read_back(floor, tokens, count, is_enough, unsaved=len(self.input))
+
+    def _read_back(
+        self, floor: int, tokens: int, count: int, is_enough: Callable[[Tail], bool], unsaved: int
+    ) -> Tail:
+        """Group ever more of the newest messages: first the live ones, then archived ones."""
+
+        def is_done(tail: Tail, read: int) -> bool:
+            return tail.complete or read - unsaved > self.max_entries or is_enough(tail)
 
         live, lowest = self.transcript.live, self._live_from(floor)
         held = len(live) - lowest + len(self.input)
         archived = self.transcript.archived_through > floor
-        want = min(count + 8, _FIRST_LOOK)
+        want = min(count + 8, _FIRST_LOOK) + unsaved
         while True:
             start = max(len(live) + len(self.input) - want, lowest)
             entries = [*live[start:], *self.input[-want:]]
             tail = self._tail(entries, want >= held and not archived, ragged=want < held)
-            if enough(tail, want):
+            if is_done(tail, want):
                 return tail
             if want >= held:
                 break
-            want *= 4
+            want = 2 * want - unsaved
         older = self._older(floor)
         while True:
             missing = max(tokens - tail.tokens, tokens // 4), max(count - tail.count, 0) + 8
             more, ended = self.take(older, *missing, at_least=len(entries) // 8)
             entries = more[::-1] + entries
             tail = self._tail(entries, ended, ragged=not ended)
-            if enough(tail, len(entries)):
+            if is_done(tail, len(entries)):
                 return tail
 
     def take(
@@ -137,30 +162,16 @@ class Reader:
 
     def _tail(self, entries: list[Entry], complete: bool, ragged: bool) -> Tail:
         """Group the messages. With `ragged`, the first of them may be the end of a step."""
-        stored = self._blocks(entries[_partial_step(entries) :] if ragged else entries)
+        stored = self.blocks(entries[_partial_step(entries) :] if ragged else entries)
         newest = newest_index(stored)
         if newest is not None and not any(block.role for block in stored[newest + 1 :]):
             stored[newest] = left_open(stored[newest])
-        backwards = reversed(range(len(stored)))
-        request = next((index for index in backwards if stored[index].is_request), None)
         blocks = stored
         if self.options.format.binds_thinking:
             in_loop = newest is not None and stored[newest].has_calls
-            finished = (request or 0) if in_loop else len(stored)
+            finished = (request_index(stored) or 0) if in_loop else len(stored)
             blocks = without_signed_thinking(stored[:finished]) + stored[finished:]
-        tokens = sum([block.tokens for block in blocks])
-        return Tail(
-            blocks, stored, complete, newest, request, tokens, sum([b.count for b in blocks])
-        )
-
-    def before(self, entry: Entry, floor: int) -> Iterator[Entry]:
-        """Yield the messages between `floor` and this one, newest first."""
-        live, seq = self.transcript.live, entry.seq or UNLIMITED
-        if not entry.seq:
-            yield from reversed(self.input[: self.input.index(entry)])
-        end = bisect_right(live, seq - 1, key=_SEQ)
-        yield from (live[index] for index in reversed(range(self._live_from(floor), end)))
-        yield from (older for older in self._older(floor) if older.seq < seq)
+        return Tail.of(blocks, stored, complete=complete)
 
     def forwards(self) -> Iterator[Entry]:
         """Yield every message after the system prompt, oldest first."""
@@ -178,7 +189,7 @@ class Reader:
         while True:
             more, ended = self.take(source, tokens, count, at_least=len(entries) // 2)
             entries += more
-            blocks = self._blocks(entries)
+            blocks = self.blocks(entries)
             if ended or len(entries) > self.max_entries:
                 return blocks
             blocks.pop()  # Its results may lie further on.
@@ -201,6 +212,10 @@ class Reader:
                     request = entry if entry.is_request else None
                     break
         return block_of(Group([request]), self.options) if request else None
+
+
+def request_index(blocks: Sequence[Block]) -> int | None:
+    return next((i for i in reversed(range(len(blocks))) if blocks[i].is_request), None)
 
 
 def _last_request(entries: Sequence[Entry]) -> Entry | None:

@@ -12,8 +12,9 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal, NamedTuple
 
+from threadkeep.core.context import stubs
 from threadkeep.core.context.groups import Group
-from threadkeep.core.context.shorten import pointer, shorten
+from threadkeep.core.context.shorten import pointer, shorten, shorten_keeping_values
 from threadkeep.core.entry import Entry
 from threadkeep.core.format import Format
 from threadkeep.core.parts import Part, Role
@@ -50,6 +51,8 @@ class Edits(NamedTuple):
     attachments: int = UNLIMITED
     """How many attachments to keep."""
     thinking: bool = True
+    stubs: bool = False
+    """Replace large results and arguments by stubs."""
     as_plain: bool = False
     """Write only plain messages and function calls, with no item ids and no reasoning."""
     as_text: bool = False
@@ -107,7 +110,7 @@ class _GroupWriter:
         return self.shown, self.adjustments
 
     def _record(self, section: _Section, kind: str, entry: Entry) -> None:
-        self.adjustments.append(Adjustment(section, kind, entry.seq))
+        self.adjustments.append(Adjustment(section, kind, entry.saved_seq))
 
     def _is_native(self, entry: Entry) -> bool:
         """Say whether the provider's own blocks of this message can be sent."""
@@ -191,13 +194,13 @@ class _GroupWriter:
                     return
                 self._record("repaired", "malformed", entry)
         written = self.target.write(role, parts, original)
-        self.shown += [Entry(entry.seq, message, self.target) for message in written]
+        self.shown += [Entry(entry.saved_seq, message, self.target) for message in written]
 
     def _others(self, entry: Entry) -> list[Part]:
         """Return the parts of a message that are sent, apart from its results."""
         if self.edits.as_text:
             self._record("shortened", "text", entry)
-            mark = pointer(entry.seq, 0)
+            mark = pointer(entry.saved_seq, 0)
             return [
                 Part("text", shorten(entry.text, self.edits.bodies, self.options.meter.count, mark))
             ]
@@ -261,13 +264,31 @@ class _GroupWriter:
         count = self.options.meter.count
         if limit == UNLIMITED or part.tokens(count) <= limit:
             return part
-        text = shorten(part.text, limit, count, pointer(entry.seq, entry.offsets[part]))
+        mark = pointer(entry.saved_seq, entry.offsets[part])
+        cut = shorten_keeping_values if part.kind == "result" else shorten
+        text = cut(part.text, limit, count, mark)
         if text is part.text:
             return part
         self._record("shortened", kind, entry)
         if part.kind == "call":
             text = json.dumps({"shortened_arguments": text}, ensure_ascii=False)
         return replace(part, text=text, edited=True)
+
+    def _stub(self, entry: Entry, part: Part) -> Part | None:
+        """Return the stub of a call or a result, if stubs are asked for and it needs one."""
+        smallest = stubs.SMALLEST_ARGUMENTS if part.kind == "call" else stubs.SMALLEST_RESULT
+        if not self.edits.stubs:
+            return None
+        text = part.text
+        if part.tokens(self.options.meter.count) >= smallest:
+            write = stubs.arguments_stub if part.kind == "call" else stubs.result_stub
+            text = write(text, pointer(entry.saved_seq, entry.offsets[part]))
+        elif part.media:
+            text += " [attachments left out]"
+        if text == part.text:
+            return None
+        self._record("shortened", "stub", entry)
+        return replace(part, text=text, media=(), edited=True)
 
     def _unknown(self, entry: Entry, part: Part) -> Part | None:
         shown = self._shortened(entry, part, self.edits.bodies, "block")
@@ -294,7 +315,9 @@ class _GroupWriter:
         return Part("text", f"{part.text[:-1]} left out]")
 
     def _call(self, entry: Entry, call: Part) -> Part:
-        shown = self._own(entry, self._shortened(entry, call, self.edits.bodies, "arguments"))
+        stub = self._stub(entry, call)
+        shown = stub or self._shortened(entry, call, self.edits.bodies, "arguments")
+        shown = self._own(entry, shown)
         if shown.raw is None or not shown.name:
             name = _NOT_IN_NAME.sub("_", shown.name[:64]) or "tool"
             self._require_editable(shown)
@@ -315,7 +338,7 @@ class _GroupWriter:
         call, options = self.calls[stored_call], self.options
         oversized = result.tokens(options.meter.count) > options.result_limit
         limit = min(self.edits.results, options.result_size if oversized else UNLIMITED)
-        shown = self._shortened(entry, result, limit, "result")
+        shown = self._stub(entry, result) or self._shortened(entry, result, limit, "result")
         by_name = self.target.call_id is None
         if shown.name != call.name if by_name else shown.id != call.id:
             shown = replace(shown, id=call.id, name=call.name, edited=True)

@@ -59,9 +59,7 @@ class Report(Reply):
     kept: list[Span] = Field(default_factory=list)
     pinned: list[Span] = Field(default_factory=list)
     summarised: Span | None = Field(default=None, description="Covered by the compactor's summary.")
-    rolled_up: Span | None = Field(
-        default=None, description="Covered by a stored template roll-up."
-    )
+    rolled_up: Span | None = Field(default=None, description="Covered by the stored roll-up alone.")
     bridged: list[Span] = Field(default_factory=list, description="Rolled up for this call alone.")
     left_out: list[Span] = Field(default_factory=list)
     shortened: list[Change] = Field(default_factory=list)
@@ -71,9 +69,7 @@ class Report(Reply):
     recalled: list[Source] = Field(default_factory=list)
     input_left_out: int = Field(default=0, description="Unsaved messages that did not fit.")
     lagging: bool = Field(default=False, description="The window starts after the summary ends.")
-    lossy: bool = Field(
-        default=False, description="A template roll-up stands in for some messages."
-    )
+    lossy: bool = Field(default=False, description="Some messages are covered by a roll-up alone.")
     over_budget: bool = Field(
         default=False, description="Only ever true under the strategy `none`."
     )

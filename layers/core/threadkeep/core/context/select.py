@@ -1,139 +1,171 @@
-"""The strategies: which groups a context shows, and what stands in for the rest."""
+"""The strategies: which blocks a context shows, and what takes the place of the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from threadkeep.core.context.blocks import Block
-from threadkeep.core.context.inserts import (
-    Recollection,
-    bridge_block_for,
-    summary_allowance_for,
-    summary_block_for,
-)
+from threadkeep.core.context.inserts import Recollection
+from threadkeep.core.context.planner import Planner
 from threadkeep.core.context.reader import Reader, message_limit
 from threadkeep.core.context.render import UNLIMITED
+from threadkeep.core.context.summary_message import (
+    FRAME_TOKENS,
+    later_words_block,
+    summary_block,
+)
 from threadkeep.core.context.window import KeptBlocks, Window, WindowPolicy
 from threadkeep.core.parts import Role
 from threadkeep.core.policy import ContextPolicy
 from threadkeep.core.transcript import Summary
 
-_NO_SUMMARY = Summary()
-_QUOTE_TOKENS = 32  # About what the marks around a summary take.
-
 
 @dataclass(slots=True)
 class Selection:
+    """All that one context holds besides the system prompt."""
+
     kept: KeptBlocks
     whole: bool = False
-    """It is the conversation from its first turn."""
+    """Whether `kept` is the whole conversation, with no stubs."""
     summary_block: Block | None = None
-    summary: Summary = _NO_SUMMARY
-    """What `quote` shows."""
-    lagging: bool = False
+    later_words: Sequence[Block] = ()
+    """What the user said after the current request, if the summary has taken that too."""
     bridged: Sequence[tuple[int, int]] = ()
+    """The ranges of seqs that were rolled up for this call, since no stored roll-up covers them."""
+    lagging: bool = False
     recall: Block | None = None
     recalled: Sequence[Recollection] = ()
 
     @property
+    def summary_tokens(self) -> int:
+        own = self.summary_block.tokens if self.summary_block else 0
+        return own + sum([block.tokens for block in self.later_words])
+
+    @property
     def tokens(self) -> int:
         blocks = self.kept.earlier + self.kept.recent
-        return sum([block.tokens for block in blocks]) + (
-            self.summary_block.tokens if self.summary_block else 0
-        )
+        return sum([block.tokens for block in blocks]) + self.summary_tokens
 
 
 class Selector:
+    """Applies a policy's strategy to a transcript.
+
+    Making one reads the window. `select` then chooses from it, and guarantees that the result
+    keeps the required blocks and fits the limits that it is given.
+    """
+
     def __init__(
         self,
         reader: Reader,
         stored_policy: ContextPolicy,
         policy: ContextPolicy,
-        room: int,
         window_policy: WindowPolicy | None,
     ) -> None:
         transcript = reader.transcript
-        self.reader, self.policy, self.window_policy = reader, policy, window_policy
-        self.floor = transcript.prompt_through
-        self.summary = _NO_SUMMARY
-        self.allowance = 0
-        self.may_be_whole = True
-        if policy.summarises:
-            self.allowance = summary_allowance_for(room) + _QUOTE_TOKENS
-            if transcript.summary.cut > self.floor or transcript.summary.text:
-                self.summary = transcript.summary
-                larger = transcript.widened or (
-                    policy is not stored_policy and policy.exceeds(stored_policy)
-                )
-                self.floor = max(self.floor, 0 if larger else self.summary.cut)
-                self.may_be_whole = larger
+        self._reader, self._policy, self._window_policy = reader, policy, window_policy
+        self._role: Role = "system" if policy.summary_in == "system" else "user"
+        room = max(reader.options.budget - reader.prompt_tokens, 0)
         count = UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
-        choice = 2 if window_policy else 1  # A policy needs more than fits, or it has no choice.
-        self.window = Window(reader, reader.tail(self.floor, choice * room, choice * count))
+        self.spare = 0
+        """The tokens to leave for a summary, should the required blocks need shortening."""
+        if not policy.summarises:
+            choice = 2 if window_policy else 1  # A plug-in needs more than fits, to have a choice.
+            tail = reader.tail(transcript.prompt_through, choice * room, choice * count)
+            self.window = Window(reader, tail)
+            return
+        is_larger = policy is not stored_policy and policy.exceeds(stored_policy)
+        widened = transcript.widened or is_larger
+        self._planner = Planner(reader, policy, widened=widened)
+        self._plan = self._planner.for_context()
+        self.spare = self._planner.summary_allowance + FRAME_TOKENS
+        summary, tail = self._plan.summary, self._plan.tail
+        has_summary = summary.cut > transcript.prompt_through or summary.text or summary.rollup
+        self._may_be_whole = self._plan.is_as_stored and (widened or not has_summary)
+        if self._may_be_whole and has_summary:
+            # There is more room than when the cut was made, so older turns may fit again.
+            tail = reader.tail(transcript.prompt_through, room, count)
+        self.window = Window(reader, tail)
 
     def select(self, tokens: int, count: int) -> Selection:
-        window, strategy = self.window, self.policy.strategy
-        if self.window_policy:
-            summary_block = self._summary_block(
-                min(2 * self.allowance, tokens - window.required_tokens)
-            )
-            kept = window.keep_chosen(
-                self.window_policy, tokens - (summary_block.tokens if summary_block else 0), count
-            )
-            return Selection(
-                kept, False, summary_block, self.summary if summary_block else _NO_SUMMARY
-            )
-        if self.may_be_whole:
+        if self._window_policy:
+            return self._chosen_by(self._window_policy, tokens, count)
+        if not self._policy.summarises or self._may_be_whole:
+            window = self.window
             start = window.start(tokens, count)
             whole = start == window.base and window.tail.complete
-            if strategy == "trim_first" and not whole:
+            if self._policy.strategy == "trim_first" and not whole:
                 return Selection(window.keep_oldest(tokens, count))
-            if whole or not self.policy.summarises:
+            if whole or not self._policy.summarises:
                 return Selection(window.keep(start), whole)
         if count > 2 and self._role == "user":
-            count -= 1  # So that the limit also holds for the messages returned.
-        return self._summarised(tokens, count) or self._bridged(tokens, count)
+            count -= 1  # The summary message counts too.
+        return self._as_planned(tokens, count) or self._cut_further(tokens, count)
 
-    @property
-    def _role(self) -> Role:
-        return "system" if self.policy.summary_in == "system" else "user"
+    def _chosen_by(self, window_policy: WindowPolicy, tokens: int, count: int) -> Selection:
+        selection = Selection(KeptBlocks([], []))
+        if self._policy.summarises:
+            size = min(tokens // 2, tokens - self.window.required_tokens)
+            selection = self._with_summary(self._plan.summary, size)
+        left = tokens - selection.summary_tokens
+        selection.kept = self.window.keep_chosen(window_policy, left, count)
+        return selection
 
-    def _summary_block(self, tokens: int) -> Block | None:
-        if self.summary is _NO_SUMMARY:
+    def _as_planned(self, tokens: int, count: int) -> Selection | None:
+        """Show the summary and every block after it, if they fit."""
+        window, summary = self.window, self._plan.summary
+        after = self._first_after(summary.cut)
+        if not (window.tail.complete or self._plan.rolled_up or after > window.base):
             return None
-        return summary_block_for(self.summary, self.reader.options, self._role, tokens)
-
-    def _summarised(self, tokens: int, count: int) -> Selection | None:
-        """Show the summary and all that follows it, if they fit."""
-        window, summary = self.window, self.summary
-        blocks, after = window.blocks, window.base
-        while after < len(blocks) and 0 < blocks[after].first <= summary.cut:
-            after += 1
-        if summary is _NO_SUMMARY or not (window.tail.complete or after > window.base):
-            return None
-        # The summary has few sizes, since each change of it would cost the cached prefix.
-        free = tokens - window.required_tokens
-        for size in (UNLIMITED, min(self.allowance, free)):
-            summary_block = self._summary_block(size)
-            left = tokens - (summary_block.tokens if summary_block else 0)
-            if left >= tokens - free and window.start(left, count) <= after:
-                start = after if after == window.base else window.stepped_start(left, count)
-                kept = window.keep(min(start, after))
-                return Selection(
-                    kept, False, summary_block, summary if summary_block else _NO_SUMMARY
-                )
+        # The message has few possible sizes, since each change to it costs the cached prefix.
+        planner = self._planner
+        usual = planner.summary_allowance + planner.rollup_allowance + FRAME_TOKENS
+        for size, text_size in ((UNLIMITED, UNLIMITED), (usual, planner.summary_allowance)):
+            selection = self._with_summary(summary, size, text_size)
+            left, places = tokens - selection.summary_tokens, count - len(selection.later_words)
+            if left >= window.required_tokens and window.start(left, places) <= after:
+                start = after if after == window.base else window.stepped_start(left, places)
+                selection.kept = window.keep(min(start, after))
+                return selection
         return None
 
-    def _bridged(self, tokens: int, count: int) -> Selection:
-        """Compaction is behind: cut in steps, and roll up what the summary does not reach."""
-        window, summary = self.window, self.summary
-        size = self.allowance * 3 // 2 if summary is not _NO_SUMMARY else self.allowance
-        size = min(size, tokens - window.required_tokens)
-        newest = window.newest
-        if newest is not None and newest not in window.required:
-            left = tokens - window.required_tokens - window.blocks[newest].tokens
-            size = min(size, left) if left >= 0 else size
-        kept = window.keep(window.stepped_start(tokens - size, count))
-        summary_block, bridged = bridge_block_for(self.reader, summary, kept, self._role, size)
-        if summary_block is None:
-            return Selection(kept, lagging=True)
-        return Selection(kept, False, summary_block, summary, True, bridged)
+    def _cut_further(self, tokens: int, count: int) -> Selection:
+        """Cut more than the plan did, since the required blocks or the recall leave too little."""
+        window, planner = self.window, self._planner
+        free = tokens - window.required_tokens
+        if window.newest is not None and window.newest not in window.required:
+            left = free - window.blocks[window.newest].tokens
+            free = left if left >= 0 else free
+        text = min(self._plan.summary.tokens(self._reader.options.meter.count)[0], tokens // 4)
+        size = min(planner.rollup_allowance + text + FRAME_TOKENS, free)
+        start = window.stepped_start(tokens - size, count)
+        leaving = window.blocks[self._first_after(self._plan.summary.cut) : start]
+        selection = self._with_summary(planner.rolled_on(self._plan.summary, leaving), size)
+        selection.kept = window.keep(start)
+        if leaving:
+            selection.lagging = True
+            if selection.summary_block:
+                selection.bridged = [*selection.bridged, (leaving[0].first, leaving[-1].last)]
+        return selection
+
+    def _with_summary(self, summary: Summary, tokens: int, text_size: int = UNLIMITED) -> Selection:
+        """Return a selection that so far holds only what takes the place of the old turns."""
+        options, window = self._reader.options, self.window
+        later_words = []
+        if window.request is not None:
+            later_words = later_words_block(summary, options, window.blocks[window.request].first)
+        if sum(block.tokens for block in later_words) > tokens:
+            later_words = []
+        left = tokens - sum(block.tokens for block in later_words)
+        block = summary_block(summary, options, self._role, left, text_size)
+        return Selection(
+            KeptBlocks([], []),
+            summary_block=block,
+            later_words=later_words,
+            bridged=self._plan.rolled_up if block else (),
+            lagging=bool(self._plan.rolled_up),
+        )
+
+    def _first_after(self, seq: int) -> int:
+        blocks, index = self.window.blocks, self.window.base
+        while index < len(blocks) and blocks[index].first <= seq:
+            index += 1
+        return index

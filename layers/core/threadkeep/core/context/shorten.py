@@ -2,9 +2,13 @@
 
 from collections.abc import Callable
 
+from threadkeep.core.rollup import values_line
+from threadkeep.core.rollup.values import exact_in
 from threadkeep.core.tokens import TokenCounter
 
-_LEAST = 36  # Characters that stay, however small the limit.
+# This many characters stay, however small the limit.
+_LEAST = 36
+_LEAST_VALUES_TOKENS = 50
 
 
 def gap(start: int, end: int) -> str:
@@ -33,3 +37,14 @@ def shorten(
         start, end = keep - keep // 3, len(text) - keep // 3
         shown = f"{text[:start]}\n{mark(start, end)}\n{text[end:]}"
     return shown if len(shown) < len(text) else text
+
+
+def shorten_keeping_values(
+    text: str, limit: int, count: TokenCounter, mark: Callable[[int, int], str]
+) -> str:
+    """Like `shorten`, with up to a third of the room given to the exact values of the middle."""
+    share = limit // 3
+    ends = set(exact_in(shorten(text, limit - share, count)))
+    values = values_line(text, ends, share, count) if share >= _LEAST_VALUES_TOKENS else ""
+    listed = f"\n[Exact values in that part: {values}]" if values else ""
+    return shorten(text, limit, count, lambda start, end: mark(start, end) + listed)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Protocol
 
 from threadkeep.core.context.blocks import Block
@@ -54,7 +53,7 @@ class Window:
 
     def __init__(self, reader: Reader, tail: Tail) -> None:
         self.reader, self.tail = reader, tail
-        start = _position(tail.blocks[0]) if tail.blocks else UNLIMITED
+        start = tail.blocks[0].first if tail.blocks else UNLIMITED
         earlier = (
             without_signed_thinking([pin for pin in reader.pins if pin.first < start])
             if reader.pins
@@ -97,10 +96,18 @@ class Window:
         first = min([index for index in self.required if blocks[index].count], default=None)
         return first is not None and blocks[first].role != "user"
 
+    def restore_request(self) -> int:
+        """Undo any shortening of the current request, and return its tokens."""
+        if self.request is None:
+            return 0
+        self._replace(self.request, self.blocks[self.request].in_full)
+        return self.blocks[self.request].tokens
+
     def shorten_required(self, room: int, spare: int) -> None:
         """If the required blocks exceed `room`, shorten them, and try to leave `spare` free.
 
-        The request is shortened last. The newest block is shortened too, if it would be left out.
+        The request is shortened last, and no further than it must be. The newest block is
+        shortened too, if it would otherwise be left out.
         """
         if self.tokens <= room:
             return
@@ -108,7 +115,9 @@ class Window:
             others = sorted(self.required - {self.request}, key=lambda i: -self.blocks[i].tokens)
             request = [] if self.request is None else [self.request]
             if request and self.blocks[request[0]].tokens > room:
-                self._shrink(request, room - spare, least=room // 2)
+                # It gets the same size at every step of its turn, so that the prefix holds.
+                size = room * 3 // 4 if others else room - min(spare, room // 16)
+                self._replace(request[0], self.blocks[request[0]].shortened_to(size))
             self._shrink(others, room - spare, least=room // (4 * len(others) or 1))
             self._shrink(others, room)
             self._shrink(request, room)
@@ -164,14 +173,7 @@ class Window:
         last = min(last, len(blocks) - 1)
         if first >= last:
             return first
-        # Unsaved messages count as having the seqs they are about to get.
-        seqs, unsaved = [], self.reader.last_seq + len(self.reader.input) + 1
-        for block in reversed(blocks):
-            unsaved -= block.length
-            seqs.append(block.first or unsaved)
-        seqs.reverse()
-        cuts = range(max(first, 1), last + 1)
-        for cut in sorted(cuts, key=lambda i: -(seqs[i - 1] ^ seqs[i]).bit_length()):
+        for cut in roundest_first(blocks, range(max(first, 1), last + 1)):
             # Prefer the start of a turn, when one is near.
             near = range(cut, min(cut + _NEAR, len(blocks)))
             if (turn := next((i for i in near if blocks[i].is_request), cut)) <= last:
@@ -192,16 +194,14 @@ class Window:
         kept, stop = self.keep(max(start, turn)), self.blocks[turn]
         tokens -= sum(block.tokens for block in kept.earlier + kept.recent)
         count -= sum(block.count for block in kept.earlier + kept.recent)
-        pinned = {block.first for block in kept.earlier}
+        shown = {block.first for block in kept.earlier}
+        instructions = {b.entries[0].text for b in kept.recent if b.role == "system"}
         oldest: list[Block] = []
-        for block in takewhile(
-            lambda block: (
-                block.entries[0] is not stop.entries[0]
-                and _position(block) <= (stop.first - 1 if stop.first else UNLIMITED)
-            ),
-            without_signed_thinking(self.reader.oldest_blocks(tokens, count)),
-        ):
-            if block.first and block.first in pinned:
+        for block in without_signed_thinking(self.reader.oldest_blocks(tokens, count)):
+            if block.first >= stop.first:
+                break
+            is_repeated = block.role == "system" and block.entries[0].text in instructions
+            if block.first in shown or is_repeated:
                 continue
             tokens, count = tokens - block.tokens, count - block.count
             if tokens < 0 or count < 0:
@@ -233,5 +233,10 @@ class Window:
         return KeptBlocks([self.blocks[index] for index in sorted(kept)], [])
 
 
+def roundest_first(blocks: Sequence[Block], indexes: range) -> list[int]:
+    """Order the indexes by how round a seq, in binary, comes just before each block."""
+    return sorted(indexes, key=lambda i: -(blocks[i - 1].first ^ blocks[i].first).bit_length())
+
+
 def _position(block: Block) -> int:
-    return block.first or UNLIMITED
+    return block.first

@@ -1,0 +1,123 @@
+"""Sharing a roll-up's room among its sections, and filling each with its best items."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Set as AbstractSet
+
+from threadkeep.core.rollup import layout, ranking
+from threadkeep.core.rollup.items import Item, Section
+from threadkeep.core.rollup.values import exact_in, is_camel_case, is_number, values_in
+from threadkeep.core.tokens import TokenCounter
+
+# Each section is sure of this share of the room. What one leaves goes to the others.
+_SHARES: dict[Section, float] = {"user": 0.2, "actions": 0.1, "notes": 0.08, "values": 0.62}
+# Values taken from dropped passages may have this much, or they would displace whole passages.
+_PROSE_VALUES_SHARE = 0.2
+# A section is full once this many of its items in a row did not fit.
+_MISSES = 8
+
+
+def choose(
+    items: Sequence[Item],
+    max_tokens: int,
+    count: TokenCounter,
+    in_view: AbstractSet[str] = frozenset(),
+) -> list[Item]:
+    """Return the items that fit. A value that is `in_view` elsewhere is not repeated."""
+    sections: dict[Section, list[Item]] = {section: [] for section in _SHARES}
+    for item in _without_repeats(items):
+        sections[item.section].append(item)
+    if not any(item.is_from_tool for item in items):
+        max_tokens //= 2  # The other half is for tools. A plain chat uses it for recent turns.
+    draft = _Draft(max_tokens, count, in_view)
+    user = draft.fill(ranking.passages_by_worth(sections["user"]), _SHARES["user"])
+    actions = draft.fill(ranking.actions_by_worth(sections["actions"]), _SHARES["actions"])
+    notes = draft.fill(ranking.passages_by_worth(sections["notes"]), _SHARES["notes"])
+    values = ranking.values_by_worth([*sections["values"], *_values_of([*user, *notes])])
+    values = draft.fill(values, _SHARES["values"], _PROSE_VALUES_SHARE)
+    for rest in (user, values, actions, notes):
+        draft.fill(rest, 1)
+    return draft.finished()
+
+
+class _Draft:
+    """The items chosen so far, best first, and the room that they leave."""
+
+    def __init__(self, max_tokens: int, count: TokenCounter, in_view: AbstractSet[str]) -> None:
+        self._max_tokens, self._left, self._count = max_tokens, max_tokens, count
+        self._items: list[Item] = []
+        self._paid_for: set[str] = set()
+        """The headings and the starts of lines that are already written."""
+        self._values = set(in_view)
+
+    def fill(self, items: list[Item], share: float, prose_share: float = 1) -> list[Item]:
+        """Add items in order, up to this share of the room. Return those that did not fit.
+
+        Items that are not from a tool may take no more than `prose_share`.
+        """
+        prose_left = prose_share * self._max_tokens
+        floor = max(self._left - share * self._max_tokens, 0)
+        left_out: list[Item] = []
+        misses = 0
+        for index, item in enumerate(items):
+            if misses == _MISSES:
+                return left_out + items[index:]
+            adds = _what_it_adds(item)
+            if item.section == "values" and self._values.issuperset(adds):
+                continue
+            if prose_left <= 0 and not item.is_from_tool:
+                left_out.append(item)
+                continue
+            framing = _framing_of(item) - self._paid_for
+            cost = sum(map(self._count, framing)) + self._count(f"{item.key} {item.text};")
+            if self._left - cost < floor:
+                left_out.append(item)
+                misses += 1
+                continue
+            self._left, misses = self._left - cost, 0
+            prose_left -= 0 if item.is_from_tool else cost
+            self._paid_for |= framing
+            self._items.append(item)
+            self._values.update(adds, exact_in(item.source) if framing else ())
+        return left_out
+
+    def finished(self) -> list[Item]:
+        """Return the items, checked as one text, less any value that a later passage holds."""
+        passages = (item.text for item in self._items if item.section in ("user", "notes"))
+        shown = set(exact_in(" ".join(passages)))
+        items = [item for item in self._items if item.section != "values" or item.text not in shown]
+        while items and (excess := self._count(layout.write(items)) - self._max_tokens) > 0:
+            del items[-1 - excess // 16 :]
+        return items
+
+
+def _framing_of(item: Item) -> set[str]:
+    """Return the text that an item needs besides its own, and that its neighbours may share."""
+    framing = {layout.HEADINGS[item.section], f"#{item.seq} {item.source}"}
+    if item.date:
+        framing.add(layout.date_line(item.date))
+    return framing
+
+
+def _what_it_adds(item: Item) -> list[str]:
+    """Return an item's exact values. A number or a plain word counts only with its source."""
+    if item.section != "values":
+        return exact_in(item.text)
+    if not item.text:
+        return exact_in(item.source.partition("(")[2]) or [item.source]
+    exact = [] if is_number(item.text) else exact_in(item.text)
+    # A key such as `maxRetries` has to be spelt exactly too.
+    key = [item.key] if is_camel_case(item.key) else []
+    return key + (exact or [f"{item.source} {item.key} {item.text}"])
+
+
+def _without_repeats(items: Sequence[Item]) -> Iterable[Item]:
+    """Of items that say the same, the newest stays, since it may take back what came between."""
+    return {item[2:7]: item for item in sorted(items)}.values()
+
+
+def _values_of(dropped: Iterable[Item]) -> Iterator[Item]:
+    """Yield the exact values of passages that have no room themselves."""
+    for item in dropped:
+        speaker = item.source or ("user" if item.section == "user" else "assistant")
+        for place, (key, value) in enumerate(values_in(item.text), 100 * item.place):
+            yield layout.value_item(Item(item.seq, place, "values", speaker, ""), key, value)
