@@ -1,9 +1,16 @@
 """A run that is in flight does not bring back what was erased, and the id stays usable."""
 
+import asyncio
+
+import agents
+import peargent
 import pytest
 
-from tests.integrations.frameworks import EVERY, strands_agent
+from tests.integrations.frameworks import EVERY, peargent_agent, sdk_agent, strands_agent
 from tests.integrations.support import ask, turn
+from threadkeep import Conflict
+from threadkeep.integrations.openai_agents import ThreadkeepSession
+from threadkeep.integrations.peargent import ThreadkeepHistory
 from threadkeep.integrations.strands import ThreadkeepSessionManager
 
 
@@ -19,7 +26,7 @@ def erasing_once(bot, erase):
     bot.step = erasing
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if name != "langchain-checkpointed"])
+@pytest.mark.parametrize("name", EVERY)
 @pytest.mark.parametrize("steps", [0, 1])
 def test_an_erase_during_a_run_holds(name, steps, place, bot):
     run, chat = EVERY[name](place.memory, bot), place.memory.conversation("shed")
@@ -42,5 +49,66 @@ def test_claiming_a_strands_id_does_not_bring_back_an_erased_user(place, bot):
 
     with pytest.raises(Exception, match="erased after this turn began"):
         agent(ask(1, 0))
+
+    assert list(place.memory.conversations()) == []
+
+
+@pytest.mark.parametrize("is_bounded", [False, True])
+@pytest.mark.parametrize(("limit", "erase"), [(None, "session"), (20, "session"), (20, "user")])
+def test_an_erase_during_an_agents_sdk_run_holds(place, bot, is_bounded, limit, erase):
+    session = ThreadkeepSession("shed", place.memory, user_id="ada")
+    config = agents.RunConfig(session_settings=agents.SessionSettings(limit=limit))
+    options = {
+        "session": session,
+        "run_config": session.run_config(config) if is_bounded else config,
+    }
+    erasures = {
+        "session": lambda: asyncio.run(session.clear_session()),
+        "user": lambda: place.memory.erase_user("ada"),
+    }
+
+    def run(text):
+        asyncio.run(agents.Runner.run(sdk_agent(bot), text, **options))
+
+    run(ask(1, 0))
+    erasing_once(bot, erasures[erase])
+    with pytest.raises(Conflict, match="erased after this turn began"):
+        run(ask(2, 1))
+
+    run(ask(3, 0))
+    assert place.said() == turn(3, 0)
+
+
+def test_an_agents_sdk_session_is_refused_once_and_can_replace_its_own_history(place):
+    session = ThreadkeepSession("shed", place.memory, user_id="ada")
+    items = [{"role": "user", "content": "Hi"}]
+
+    async def use():
+        await session.add_items(items)
+        await session.get_items()
+        place.memory.erase_user("ada")
+        with pytest.raises(Conflict):
+            await session.add_items(items)
+        await session.add_items(items)
+        read = await session.get_items()
+        await session.clear_session()
+        await session.add_items(read)
+
+    asyncio.run(use())
+    assert place.history() == items
+
+
+def test_an_erase_between_the_agents_of_a_pool_holds(place, bot):
+    def router(state, call_count, last_result):
+        if call_count == 1:
+            place.memory.erase_user("ada")
+        return peargent.RouterResult(["a", "b", None][call_count])
+
+    bot.step = lambda *_: (None, "An answer.")
+    members = [peargent_agent(bot, None, name) for name in "ab"]
+    history = ThreadkeepHistory(place.memory, "shed", user_id="ada")
+
+    with pytest.raises(Conflict, match="erased after this turn began"):
+        peargent.create_pool(members, router=router, max_iter=3, history=history).run(ask(1, 0))
 
     assert list(place.memory.conversations()) == []

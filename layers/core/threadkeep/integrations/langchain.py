@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Annotated, Any, NotRequired
 from uuid import uuid4
 
@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from threadkeep.client.options import PolicyLike
 from threadkeep.core.entry import Message
-from threadkeep.core.errors import ConfigurationError
+from threadkeep.core.errors import ConfigurationError, Conflict
 from threadkeep.formats import shapes
 from threadkeep.integrations import envelope, needs_extra
 from threadkeep.integrations.message_sync import MessageSync
@@ -125,12 +125,26 @@ class ThreadkeepMiddleware(AgentMiddleware[_MiddlewareState, Any, Any]):
         saved = state.get("threadkeep_mark", {})
         if saved.get("id") != session.chat.id:
             return _LangChainSync(session, None)
-        if state["messages"] and state["messages"][-1].type != "human":  # The run continues.
-            session.erasure_token = saved.get("erasure_token")
-        return _LangChainSync(session, saved["message"])
+        session.erasure_token = saved.get("erasure_token")
+        sync = _LangChainSync(session, saved["message"])
+        is_new_run = not state["messages"] or state["messages"][-1].type == "human"
+        if is_new_run and session.erasure_token:
+            sync.close_unfinished_run(state["messages"])
+        return sync
 
 
 class _LangChainSync(MessageSync[lc.BaseMessage]):
+    def close_unfinished_run(self, messages: Sequence[lc.BaseMessage]) -> None:
+        """Save what a checkpointer kept of the last run, or skip it if there was an erase since."""
+        earlier = list(dropwhile(lambda m: m.type == "human", _history_newest_first(messages)))
+        try:
+            self.save(earlier, finished=False)
+        except Conflict as error:
+            if error.param != "erasure_token":
+                raise
+            self.last_saved_key = self.key(earlier[0])
+        self.session.erasure_token = None
+
     def state_update(self, reserved: int | None) -> dict[str, Any]:
         """Return the state update from which the next step resumes."""
         saved = {"id": self.session.chat.id, "message": self.last_saved_key, "reserved": reserved}

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from threadkeep.client.options import PolicyLike
 from threadkeep.core.entry import Message
+from threadkeep.core.errors import Conflict
 from threadkeep.formats.objects import as_messages
 from threadkeep.integrations import needs_extra
 from threadkeep.integrations.session import AdapterSession, MemoryLike, memory_of
@@ -41,6 +42,8 @@ class ThreadkeepSession:
             self._session.reserve_for_prompt("")
         self._stored_content: list[object] | None = None
         """The content of the run's first context, and of the items that it has saved since."""
+        self._is_running = False
+        """Whether a run has saved its request or called its model, and has not yet answered."""
 
     async def get_items(self, limit: int | None = None) -> list[TResponseInputItem]:
         """Return the context.
@@ -49,8 +52,10 @@ class ThreadkeepSession:
         check its writes.
         """
         if limit is not None:
+            if not self._is_running:  # A run whose settings have a limit begins here.
+                await asyncio.to_thread(self._session.begin_run)
             return await asyncio.to_thread(self._newest, limit)
-        self._session.erasure_token = None  # A run begins here.
+        self._forget_run()  # A run begins here.
         context = await asyncio.to_thread(self._session.context)
         items, open_calls = context.messages, {call.id for call in context.report.open_calls}
         # The SDK drops a call that has no result.
@@ -61,9 +66,16 @@ class ThreadkeepSession:
 
     async def add_items(self, items: list[TResponseInputItem]) -> None:
         messages = as_messages(items, "items")
-        await await_session_mutation(asyncio.to_thread(self._session.save, messages))
+        try:
+            await await_session_mutation(asyncio.to_thread(self._session.save, messages))
+        except Conflict as error:
+            if error.param == "erasure_token":  # This ends the run, and the next must be free.
+                self._forget_run()
+            raise
         if messages and messages[-1].get("role") == "assistant":  # The run is over.
-            self._session.erasure_token = None
+            self._forget_run()
+        elif messages and self._session.erasure_token:
+            self._is_running = True
         if self._stored_content is not None:
             self._stored_content += map(_content_of, messages)
 
@@ -72,7 +84,11 @@ class ThreadkeepSession:
         return await await_session_mutation(asyncio.to_thread(self._pop))
 
     async def clear_session(self) -> None:
-        self._stored_content = self._session.erasure_token = None
+        self._stored_content = None
+        # A run keeps its token, so that its next save is refused. Other callers may read the items,
+        # clear the session and add new ones, which is how the SDK replaces a history.
+        if not self._is_running:
+            self._forget_run()
         await await_session_mutation(asyncio.to_thread(self._session.chat.clear))
 
     def run_config(self, config: RunConfig | None = None) -> RunConfig:
@@ -90,9 +106,13 @@ class ThreadkeepSession:
 
         return replace(config, call_model_input_filter=bounded)
 
+    def _forget_run(self) -> None:
+        self._is_running, self._session.erasure_token = False, None
+
     def _fit_to_budget(self, data: ModelInputData) -> ModelInputData:
         """Return the input of one model call, cut to the budget."""
         items, stored = as_messages(data.input, "input"), self._stored_content
+        self._is_running = True
         self._session.reserve_for_prompt(data.instructions or "")
         if stored is not None and [*map(_content_of, items[: len(stored)])] == stored:
             shown = self._session.context(items[len(stored) :]).messages

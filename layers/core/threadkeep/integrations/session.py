@@ -141,6 +141,13 @@ class AdapterSession:
                 if error.param != "Idempotency-Key":
                     raise
 
+    def begin_run(self) -> None:
+        """Take a new erasure token, for a run that does not begin with `context`."""
+        smallest = self.chat.context(
+            begin_turn=True, strategy="trim_last", max_messages=1, reserve_tokens=0
+        )
+        self.erasure_token = smallest.erasure_token
+
     def context(self, unsaved: Sequence[Message] = ()) -> Context:
         """Return a context that ends with `unsaved`, with its messages' envelopes restored."""
         context = self.chat.context(input=list(unsaved), begin_turn=self.erasure_token is None)

@@ -28,6 +28,8 @@ class _AgentRun:
         self._saved_count = 0
         self._handed_over: list[Message] = []
         self._recorder: _PoolRecorder | None = vars(agent).get("_threadkeep_recorder")
+        if self._recorder:
+            self._session.erasure_token = self._recorder.erasure_token
         from_pool = self._recorder.take(self.memory[0]["content"]) if self._recorder else None
         if from_pool:
             # The pool has stored the request. If that was another agent's reply, it is shown to
@@ -74,6 +76,8 @@ class _PoolRecorder:
         self._state, self._history = pool.state, pool.history
         self._last_message: Message | None = None
         self.saved_reply: Any = None
+        self.erasure_token: str | None = None
+        """Covers the pool's whole run, since each agent builds on what the earlier ones said."""
 
     def take(self, request: str) -> Message | None:
         """Return the pool's last message, at most once, if it is the request of an agent's run."""
@@ -82,7 +86,10 @@ class _PoolRecorder:
 
     def add_user_message(self, content: str) -> None:
         chat = self._history.store.chat(self._history.thread_for())
-        context = chat.append(store.to_openai("user", content), context=True).context
+        context = chat.append(
+            store.to_openai("user", content), context=True, begin_turn=True
+        ).context
+        self.erasure_token = context.erasure_token
         # A router reads this list, which would otherwise grow, and be empty after a restart.
         self._state.history[:] = [
             {**item, "agent": None} for item in store.to_prompt_items(context.messages)
@@ -91,7 +98,8 @@ class _PoolRecorder:
 
     def add_assistant_message(self, content: str, agent: str | None = None) -> None:
         if content != self.saved_reply:
-            self._history.add_assistant_message(content, agent)
+            chat = self._history.store.chat(self._history.thread_for(), agent)
+            chat.append(store.to_openai("assistant", content), erasure_token=self.erasure_token)
         self._last_message, self.saved_reply = {"role": "assistant", "content": content}, None
 
 
