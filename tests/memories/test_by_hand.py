@@ -171,6 +171,7 @@ def test_only_what_derives_from_the_erased_message_goes(api):
     say(api, "chat", "I moved to Rome.")
     source = {"conversation_id": "chat", "seq": 3}
     api.ok("PATCH", f"{PATH}/{corrected['id']}", {"text": "Lives in Rome.", "source": source})
+    add(api, "Has moved.", source=("chat", 3))
     add(api, "Is polite.", source=("chat", 1))
     add(api, "Is polite.", source=("chat", 2))
 
@@ -178,7 +179,7 @@ def test_only_what_derives_from_the_erased_message_goes(api):
     api.work()
 
     left = {m["text"]: ([s["seq"] for s in m["sources"]], m["history"]) for m in memories(api)}
-    assert left == {"Lives in Rome.": ([3], []), "Is polite.": ([1], [])}
+    assert left == {"Has moved.": ([3], []), "Is polite.": ([1], [])}
     assert "XANADU" not in api.storage.text()
 
 

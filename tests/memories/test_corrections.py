@@ -58,17 +58,11 @@ def test_a_correction_by_hand_goes_with_the_first_source(api, path, changes):
     assert erase_clinic(api) == []
 
 
-def test_a_correction_that_its_own_source_bears_out_stays(api, path):
-    api.ok("PATCH", path, {"text": "Has asthma.", "source": OTHER})
+@pytest.mark.parametrize("text", ["Has diabetes.", "Diabetis type 2", "Has asthma."])
+def test_a_correction_with_its_own_source_goes_with_the_first_source_too(api, path, text):
+    api.ok("PATCH", path, {"text": text, "source": OTHER})
 
-    assert erase_clinic(api) == ["Has asthma."]
-
-
-def test_a_correction_back_to_an_earlier_value_goes_with_that_values_source(api, path):
-    api.ok("PATCH", path, {"text": "Has asthma.", "source": OTHER})
-    api.ok("PATCH", path, {"text": "Is diabetic."})
-
-    assert erase_clinic(api) == ["Has asthma."]
+    assert erase_clinic(api) == []
 
 
 def test_a_correction_keeps_more_sources_than_are_shown(api):
@@ -153,10 +147,21 @@ def test_a_merge_with_a_memory_erased_during_the_model_call_is_dropped(extractin
     assert "diabet" not in extracting.storage.text()
 
 
-def test_a_contradiction_outlives_what_it_superseded(extracting, model):
+def test_an_extracted_correction_goes_with_the_source_of_its_first_word(model):
+    model.default = reply()
+    api = Api(RecordingStorage())
+    tell(api, model, "clinic", "I have diabetes.", 5, proposal("diabetes type 1", quote="diabetes"))
+    corrected = proposal("diabetes type 2", quote="type 2", replaces=1)
+    tell(api, model, "other", "Sorry, type 2.", 6, corrected)
+    assert remembered(api) == ["diabetes type 2"]
+
+    assert erase_clinic(api) == []
+
+
+def test_a_contradiction_in_its_own_words_outlives_what_it_superseded(extracting, model):
     tell(extracting, model, "first", "I live in Oslo.", 6, proposal("Lives in Oslo."))
     moved = proposal("Lives in Rome.", quote="Rome", replaces=1)
-    tell(extracting, model, "second", "I moved to Rome.", 7, moved)
+    tell(extracting, model, "second", "I live in Rome now.", 7, moved)
     assert remembered(extracting) == ["Has diabetes.", "Lives in Rome."]
 
     extracting.chat("first").ok("DELETE")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol, cast
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
+from threadkeep import open_turns
 from threadkeep.core.entry import well_formed
 from threadkeep.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from threadkeep.core.policy import FormatName
@@ -178,6 +179,8 @@ class Tools:
     ) -> str:
         """Save a fact that the user will want known in later conversations."""
         fields = {"user_id": self._user, "kind": "fact", "text": text}
+        if token := open_turns.erasure_token():
+            fields["erasure_token"] = token
         return _dump({"remembered": self._call(memories.add_memory, fields).id})
 
     def forget(

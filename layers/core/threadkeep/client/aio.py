@@ -147,6 +147,7 @@ class AsyncTurn(_AsyncWrapper[Turn]):
 
     async def __aenter__(self) -> Self:
         await self.context()
+        self.sync.__enter__()  # The context is cached, so this only marks the task as in the turn.
         return self
 
     async def __aexit__(

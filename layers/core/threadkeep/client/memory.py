@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, Unpack
 
-from threadkeep import plain
+from threadkeep import open_turns, plain
 from threadkeep.client import transfer
 from threadkeep.client.backend import Backend, given, is_address
 from threadkeep.client.conversation import Conversation
@@ -183,7 +183,9 @@ class Memory:
     ) -> StoredMemory:
         """Add a long-term memory. Erasing the message that is its source erases it too."""
         fields = given(user_id=user_id, text=text, kind=kind, source=source)
-        return self.call(memories.add_memory, fields)
+        return self.call(
+            memories.add_memory, fields | given(erasure_token=open_turns.erasure_token())
+        )
 
     def update_memory(
         self,

@@ -64,6 +64,12 @@ def check_user(snapshot: Snapshot, token: str, tenant: str, user_id: str) -> Non
         raise _refusal("user")
 
 
+def check_user_since(service: Service, token: str, tenant: str, user_id: str) -> None:
+    """Raise `Conflict` if this user, who need not be the turn's, was erased during the turn."""
+    if _erased_at(service, tenant, user_id) > _Token.parse(token).issued_at:
+        raise _refusal("user", "the memory")
+
+
 def mark_user_erased(service: Service, tenant: str, user_id: str) -> None:
     """Record when the user was erased. The time always rises, even if a clock is behind."""
     at = _microseconds(service.clock())
@@ -85,7 +91,7 @@ def _partition(tenant: str, user_id: str) -> str:
     return names.user_name(names.slug(tenant), user_id)
 
 
-def _refusal(what: str) -> Conflict:
+def _refusal(what: str, refused: str = "the turn") -> Conflict:
     return Conflict(
-        f"the {what} was erased after this turn began, so the turn was not stored", "erasure_token"
+        f"the {what} was erased after this turn began, so {refused} was not stored", "erasure_token"
     )

@@ -10,20 +10,20 @@ from threadkeep.memories.rules import SourceMessage, UserMemory, Value
 
 
 def inherited(earlier: Sequence[Value], value: Value, said: str) -> list[SourceMessage]:
-    """Return the sources that a correction inherits. `said` is the text of the messages it cites.
+    """Return the sources that an extracted correction inherits. `said` is its messages' text.
 
     A correction with no source of its own inherits all of them. Otherwise it inherits the sources
     of each earlier value that supplied a word which its own messages lack.
     """
     if not value.origins:
-        return _origins(reversed(earlier))
+        return origins(reversed(earlier))
     carried = _terms(value.text) - _terms(said) - _terms("user")
     contributors = []
     for old in earlier:
-        if shared := carried & _contribution(old.text, value.text):
+        if shared := carried & _terms(old.text):
             contributors.append(old)
             carried -= shared
-    return _origins(contributors)
+    return origins(contributors)
 
 
 def with_sources(value: Value, sources: Iterable[SourceMessage]) -> Value:
@@ -38,26 +38,14 @@ def with_inherited_sources(memory: UserMemory) -> UserMemory:
     """Return the memory, where each value with no source inherits those of the earlier values."""
     values: list[Value] = []
     for value in memory.values:
-        taken = _origins(reversed(values)) if not value.origins else []
+        taken = origins(reversed(values)) if not value.origins else []
         values.append(with_sources(value, taken) if taken else value)
     return memory._replace(values=tuple(values))
 
 
-def _origins(values: Iterable[Value]) -> list[SourceMessage]:
+def origins(values: Iterable[Value]) -> list[SourceMessage]:
+    """Return the sources that these values derive from."""
     return [source for value in values for source in value.origins]
-
-
-def _contribution(old: str, new: str) -> set[str]:
-    """Return the terms that the new text could have taken from the old text.
-
-    The opening word usually does not count: when "Lives in Rome" contradicts "Lives in Oslo",
-    "Lives" only names the topic. It does count if the new text keeps every term of the old.
-    """
-    terms = _terms(old)
-    if terms <= _terms(new):
-        return terms
-    words = old.casefold().removeprefix("the ").removeprefix("user ").split()
-    return terms - _terms(words[0]) if len(words) > 1 else terms
 
 
 def _terms(text: str) -> set[str]:

@@ -10,6 +10,7 @@ from threadkeep.core import limits, names
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from threadkeep.core.reply import Reply
+from threadkeep.log import erasure_tokens
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service, Snapshot
 from threadkeep.memories import lineage, rules
@@ -87,6 +88,9 @@ class NewMemory(AboutUser):
     stated_at: Time | None = Field(None, description="Default: the source's time, or now.")
     confirmed_at: Time | None = None
     history: list[MemoryValue] = Field([], max_length=rules.HISTORY)
+    erasure_token: str | None = Field(
+        None, pattern=erasure_tokens.PATTERN, description="The token of the turn that adds this."
+    )
 
 
 class AboutMemory(AboutUser):
@@ -127,7 +131,12 @@ def add_memory(service: Service, caller: Principal, request: NewMemory) -> Store
     cited = [request.source, *request.sources] if request.source else request.sources
     results: list[UserMemory] = []
 
+    def check_not_erased() -> None:
+        if token := request.erasure_token:
+            erasure_tokens.check_user_since(service, token, caller.tenant, request.user_id)
+
     def edit(memories: MemoriesById) -> None:
+        check_not_erased()
         value = _value(user_memories, request.kind, request.text, cited, now, request)
         history = (
             _value(user_memories, request.kind, v.text, v.sources, now, v) for v in request.history
@@ -145,6 +154,12 @@ def add_memory(service: Service, caller: Principal, request: NewMemory) -> Store
         results.append(memories[old.id if old else id])
 
     user_memories.change(request.user_id, edit)
+    try:
+        check_not_erased()  # An erase that this check misses comes later, and finds the memory.
+    except Conflict:
+        if results[-1].id == id:
+            user_memories.delete(id)
+        raise
     return _reply_of(results[-1])
 
 
@@ -165,10 +180,7 @@ def update_memory(service: Service, caller: Principal, request: MemoryUpdate) ->
         cited = [request.source] if request.source else []
         value = _value(user_memories, memory.kind, request.text or memory.current.text, cited, now)
         if value.text != memory.current.text:
-            said = "\n".join(
-                _message(user_memories, s.conversation_id, s.seq)[1].text for s in cited
-            )
-            value = lineage.with_sources(value, lineage.inherited(memory.values, value, said))
+            value = lineage.with_sources(value, lineage.origins(reversed(memory.values)))
         at = max(now, memory.current.confirmed_at)
         memories[memory.id] = rules.corrected(memory, value._replace(stated_at=at, confirmed_at=at))
         results.append(memories[memory.id])
