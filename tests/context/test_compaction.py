@@ -102,7 +102,9 @@ class TestPlan:
             log = Log([system(prompt)], max_tokens=4_000)
             return summary_allowance(log.transcript, log.policy)
 
-        assert 240 < allowance("word " * 2_000) < 250 < 490 < allowance("Be brief.") < 500
+        prompt = "word " * 2_000
+        share = (4_000 - count_text(prompt)) / 8
+        assert share - 10 < allowance(prompt) < share < 490 < allowance("Be brief.") < 500
 
 
 def test_an_overflow_is_small_only_if_it_is_short_and_has_no_tools():

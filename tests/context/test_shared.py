@@ -1,5 +1,6 @@
 """The outside cases, recorded histories and judges."""
 
+import gzip
 import json
 from pathlib import Path
 from statistics import mean, median
@@ -115,6 +116,11 @@ def _chats(strategy):
         yield from replay(messages, max_tokens=4_000, strategy=strategy)
 
 
+def _coding(strategy):
+    with gzip.open(SHARED / "data" / "coding-session.jsonl.gz") as file:
+        yield from replay(json.load(file)["messages"], max_tokens=4_000, strategy=strategy)
+
+
 def _providers(strategy):
     for history in json_lines("provider-histories.jsonl"):
         yield Log(
@@ -123,7 +129,7 @@ def _providers(strategy):
 
 
 @pytest.mark.parametrize("strategy", ["smart", "trim_last"])
-@pytest.mark.parametrize("contexts", [_agents, _chats, _providers])
+@pytest.mark.parametrize("contexts", [_agents, _chats, _coding, _providers])
 def test_the_estimate_is_safe_and_close(contexts, strategy, true_tokens):
     counts = [(context.tokens, true_tokens(context)) for context in contexts(strategy)]
     ratios = [estimate / true for estimate, true in counts]
@@ -131,7 +137,7 @@ def test_the_estimate_is_safe_and_close(contexts, strategy, true_tokens):
     assert max(true for _, true in counts) <= 4_000
     # The recorded histories are tiny, and much of their cost is beyond a vocabulary: the framing
     # of calls, and reasoning that the provider decrypts.
-    assert 1 <= median(ratios) <= (1.3 if contexts is _providers else 1.15)
+    assert 1 <= median(ratios) <= {_providers: 1.3, _coding: 1.25}.get(contexts, 1.15)
 
 
 def test_the_default_policy_bills_a_sixth_of_a_sliding_window_for_most_of_its_text():

@@ -6,6 +6,7 @@ import pytest
 
 from tests.context.support import Log, dumped, faults, ranges
 from tests.support.histories import FORMAT_NAMES, assistant, chat, step, system, user
+from threadkeep import plain
 from threadkeep.core.compaction import group_of
 from threadkeep.core.context import Context, Recollection
 from threadkeep.core.entry import Entry
@@ -90,7 +91,9 @@ def test_max_messages_yields_only_to_the_request_and_its_newest_call():
 
 def test_a_budget_too_small_for_the_prompt_is_an_error_that_names_it():
     log = Log([system("word " * 300), ASK], max_tokens=400, reserve_tokens=200)
-    with pytest.raises(BudgetTooSmall, match=r"400, less 200 reserved.*prompt \(30\d\)") as error:
+    tokens = plain.count_tokens([system("word " * 300)])
+    named = rf"400, less 200 reserved.*prompt \({tokens}\)"
+    with pytest.raises(BudgetTooSmall, match=named) as error:
         log.context()
     assert error.value.param == "max_tokens"
 

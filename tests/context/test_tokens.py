@@ -1,6 +1,9 @@
 """The default token estimate."""
 # ruff: noqa: RUF001
 
+import base64
+from random import Random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,6 +45,42 @@ UNFAMILIAR = [
     ("שָׁלוֹם, מָה שְׁלוֹמְךָ הַיּוֹם", 28),
     ("lrwxrwxrwx 1 root root 18 libavahi-glib.so.1 -> libavahi-glib.so.1.0.2", 33),
 ]
+# Each with the count of fifty copies in o200k_base.
+DENSE = {
+    "padded Markdown": ("| north      | 412        | total      |            |\n", 650),
+    "dataframe": ("     NaN    True      17   False       4\n", 700),
+    "TSV with gaps": ("north\t\t\tprice\t\t12\t\n", 350),
+    "CSV": ('7,,"Smith, J",2027-03-01,-0.25,\r\n', 900),
+    "ASCII box": ("+------+-----+\n| id   |  42 |\n", 600),
+    "Unicode box": ("├──────┼─────┤\n│ id   │  42 │\n", 950),
+    "polytonic Greek": ("Ἐν ἀρχῇ ἦν ὁ λόγος, καὶ ὁ λόγος ἦν πρὸς τὸν θεόν. ", 2000),
+    "no-break spaces": ("the\xa0total\xa0price\xa0is\u202f12\u2009000\xa0\xa0", 649),
+    "half-width kana": ("ﾔﾏﾀﾞ ﾀﾛｳ ｶﾌﾞｼｷｶﾞｲｼｬ ﾌﾘｺﾐ ", 2050),
+    "Cherokee": ("ᎣᏏᏲ ᏙᎯᏧ ᏣᎳᎩ ", 1500),
+    "combining marks": ("he\u0337\u0321l\u0336\u0358lo\u0334 ", 651),
+    "emoji": ("👨\u200d👩\u200d👧\u200d👦 🇯🇵 👍🏽 ❤️ ", 951),
+    "rare Han": ("龘靐齉爨灪麤", 600),
+    "hex": ("9f86d081884c7d659a2feaa0c55ad015", 950),
+    "minified code": ("function(e,t){return e&&t?n[e]||(n[e]=t):!1};", 1000),
+    "white space": (" \t \n\r\n  \t", 200),
+    "punctuation": ("{{{{}}}}&&&&[[[[]]]]^^^^", 550),
+}
+
+
+@pytest.mark.parametrize("kind", DENSE)
+def test_the_estimate_is_not_low_on_tables_rare_characters_and_encodings(kind):
+    text, tokens = DENSE[kind]
+    assert tokens <= count_text(text * 50) <= 2.5 * tokens
+
+
+@given(st.text(st.characters(exclude_categories=()), min_size=1))
+def test_any_text_has_a_count(text):
+    assert count_text(text + "\ud800\U0010ffff") >= 7
+
+
+def test_the_estimate_is_not_low_on_base64():
+    text = base64.b64encode(Random(0).randbytes(3_000)).decode()
+    assert 2_728 <= count_text(text) <= 1.3 * 2_728
 
 
 @pytest.mark.parametrize(("text", "tokens"), SAMPLES)
@@ -59,6 +98,15 @@ def test_every_word_costs_a_token(words):
     assert count_text(" ".join(words)) >= len(words)
 
 
+@pytest.mark.parametrize("word", ["a", "fig", "word", "north", "The", "information"])
+def test_a_repeated_word_costs_a_token_each_time(word):
+    assert count_text(f"{word} " * 1_000) >= 1_000
+
+
+def test_a_word_and_the_mark_after_it_cost_a_token_each():
+    assert count_text("The beds are ready. " * 100) >= 500
+
+
 def test_a_huge_text_is_sampled_along_its_whole_length():
     prose, ids = SAMPLES[0][0] * 1_000, SAMPLES[3][0] * 1_000
     exact = 10 * (count_text(prose) + count_text(ids))
@@ -66,6 +114,6 @@ def test_a_huge_text_is_sampled_along_its_whole_length():
 
 
 @pytest.mark.parametrize("format", FORMAT_NAMES)
-def test_an_attachment_has_a_flat_cost(format):
+def test_a_picture_has_a_flat_cost(format):
     small, large = (Log([picture("See.", format, "QUJD" * n)], format) for n in (1, 100_000))
     assert 1_000 < small.context().tokens == large.context().tokens < 1_200

@@ -46,6 +46,8 @@ class Part:
     """A rare kind of block, which can be kept whole or made ordinary but not edited."""
     flaw: str = ""
     """Why the provider would refuse this block. Such a block is left out of the view."""
+    embedded: tuple[Media, ...] = ()
+    """Attachments deep inside `raw`. They cost tokens, but can only go with the whole block."""
     counted: tuple[Callable[[str], int], int] | None = field(default=None, init=False, repr=False)
 
     def tokens(self, count: Callable[[str], int]) -> int:

@@ -1,7 +1,7 @@
 """The Anthropic Messages API."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from threadkeep.core.parts import Media, Message, Part, Reading, Role
@@ -102,15 +102,36 @@ def _read_block(block: Message) -> Part:
             text = shapes.loose(block, "source", "data")
             return Part("text", text, block, fixed=True)
         case "image" | "document" if shapes.loose(block, "source", "type") != "content":
-            media = Media(
-                "image" if kind == "image" else "document",
-                shapes.loose(block, "source", "media_type") or shapes.PDF * (kind == "document"),
-                shapes.loose(block, "source", "data"),
-                shapes.loose(block, "source", "url"),
-                shapes.loose(block, "title"),
-            )
-            return shapes.attachment(block, media)
-    return _read_text(block) or shapes.other(block, kind)
+            return shapes.attachment(block, _read_media(block))
+    if words := _read_text(block):
+        return words
+    part = shapes.other(block, kind)
+    part.embedded = tuple(_embedded(block))
+    return part
+
+
+def _read_media(block: Message) -> Media:
+    is_document = block["type"] == "document"
+    return Media(
+        "document" if is_document else "image",
+        shapes.loose(block, "source", "media_type") or shapes.PDF * is_document,
+        shapes.loose(block, "source", "data"),
+        shapes.loose(block, "source", "url"),
+        shapes.loose(block, "title"),
+    )
+
+
+def _embedded(node: Any) -> Iterator[Media]:
+    """Find the files within a block, such as a PDF that the provider's own tool has fetched."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _embedded(item)
+    elif isinstance(node, dict):
+        is_file = shapes.loose(node, "source", "type") in ("base64", "url", "file")
+        if is_file and node.get("type") in ("image", "document"):
+            yield _read_media(node)
+        else:
+            yield from _embedded([node.get("content"), node.get("source")])
 
 
 def _read_inner(block: Message) -> Part:

@@ -120,7 +120,7 @@ def _read_block(block: Message) -> Part:
             return Part("marker", raw=block)
         case "guardContent" if text := shapes.loose(value, "text", "text"):
             return Part("text", text, block, fixed=True)
-        case "document" if text := shapes.loose(value, "source", "text"):
+        case "document" if text := _document_text(value):
             return Part("text", text, block, fixed=True)
         case "image" | "document" | "video" | "audio":
             form = shapes.loose(value, "format")
@@ -128,6 +128,12 @@ def _read_block(block: Message) -> Part:
             data, name = shapes.loose(value, "source", "bytes"), shapes.loose(value, "name")
             return shapes.attachment(block, Media(key, mime, data, name=name))
     return shapes.other(block, key)
+
+
+def _document_text(document: Any) -> str:
+    source = document.get("source") if isinstance(document, dict) else None
+    pieces = shapes.blocks_of(source) if isinstance(source, dict) else []
+    return shapes.loose(source, "text") or "\n".join(shapes.loose(p, "text") for p in pieces)
 
 
 def _read_inner(block: Message) -> Part:

@@ -97,9 +97,8 @@ def _read_block(block: Message) -> Part:
             mime = f"audio/{shapes.loose(block, kind, 'format')}"
             return shapes.attachment(block, Media("audio", mime, shapes.loose(block, kind, "data")))
         case "file":
-            media = Media("document", name=shapes.loose(block, kind, "filename"))
-            url = shapes.loose(block, kind, "file_data")
-            return shapes.attachment(block, shapes.from_url(media, url))
+            name, source = (shapes.loose(block, kind, key) for key in ("filename", "file_data"))
+            return shapes.attachment(block, shapes.from_file(name, source))
         case "refusal":
             return Part("text", shapes.loose(block, kind), block, fixed=True)
     return _read_text(block) or shapes.other(block, kind)

@@ -73,11 +73,11 @@ def _read_block(block: Message) -> Part:
             url = shapes.loose(block, "image_url")
             return shapes.attachment(block, shapes.from_url(Media("image"), url))
         case "input_file":
-            media = Media("document", name=shapes.loose(block, "filename"))
-            url = shapes.loose(block, "file_data") or shapes.loose(block, "file_url")
-            return shapes.attachment(block, shapes.from_url(media, url))
+            source = shapes.loose(block, "file_data") or shapes.loose(block, "file_url")
+            media = shapes.from_file(shapes.loose(block, "filename"), source)
+            return shapes.attachment(block, media)
         case "input_audio":
-            return shapes.attachment(block, Media("audio"))
+            return shapes.attachment(block, Media("audio", data=shapes.loose(block, kind, "data")))
     return shapes.other(block, kind)
 
 

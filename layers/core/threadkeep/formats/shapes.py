@@ -13,6 +13,7 @@ from threadkeep.core.parts import Media, Message, Part, Reading, Role
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 PDF = "application/pdf"
 
+_PDF_START = "JVBERi"  # "%PDF-" in base64.
 _DATA_URL = re.compile(r"data:([^;,]{0,100})[^,]{0,100};base64,")
 _OPAQUE_RUN = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 _OPAQUE_FIELD = re.compile(r"signature|encrypted|^(id|type|call_id|cache_control)$", re.IGNORECASE)
@@ -166,6 +167,7 @@ def result(block: Message, call_id: Any, body: Any, read: Callable[[Message], Pa
         inner = [Part("text", dump(body), edited=True)]
     part.text = "\n".join(piece.text for piece in inner if piece.text)
     part.media = tuple(media for piece in inner for media in piece.media)
+    part.embedded = tuple(media for piece in inner for media in piece.embedded)
     part.edited = not isinstance(call_id, str | None) or any(p.edited or p.flaw for p in inner)
     return part
 
@@ -175,6 +177,14 @@ def from_url(media: Media, url: str) -> Media:
     if match := _DATA_URL.match(url):
         return media._replace(mime=match[1], data=url[match.end() :])
     return media._replace(url=url) if url.startswith(("http://", "https://")) else media
+
+
+def from_file(name: str, source: str) -> Media:
+    """Read an OpenAI file, which is a web address, a data URL or bare base64."""
+    media = Media("document", name=name)
+    if ":" in source[:16]:
+        return from_url(media, source)
+    return media._replace(mime=PDF * source.startswith(_PDF_START), data=source)
 
 
 def to_url(media: Media) -> str:
