@@ -72,6 +72,15 @@ def test_a_large_old_argument_keeps_its_keys_and_short_values(memory):
     assert "left out: message 2" in arguments["text"]
 
 
+def test_a_fork_does_not_inherit_stubs_for_its_newest_steps(memory):
+    chat = memory.conversation("c", policy=Policy(max_tokens=3_000))
+    run(memory, chat, [[user("Go.")], *map(read, range(60))])
+    fork = chat.fork("f", at_seq=chat.status().archived_through + 2)
+    fork.append(read(99))
+    assert fork.context().messages[-2:] == read(99)
+    assert fork.context().report.shortened == []
+
+
 def test_exact_values_stay_beside_a_summary_that_omits_them():
     with Memory("memory://", worker=False, compactor=lambda request: "They talked.") as memory:
         chat = memory.conversation("c", policy=Policy(max_tokens=2_000, strategy="summarize"))

@@ -129,6 +129,9 @@ def without(head: Head, first: int, last: int, earlier: Summary) -> Head:
     if summary.cut >= first:
         summary = _summary_before(first, summary, earlier)
         summary_status = SummaryStatus(tokens=summary_status.tokens)
+    if summary.stubbed_through >= first:
+        # After a rewind or a fork, those messages may be the newest, which must not be stubs.
+        summary = replace(summary, stubbed_through=0)
     return replace(
         head,
         generation=head.generation + 1,

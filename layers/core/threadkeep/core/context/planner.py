@@ -10,9 +10,11 @@ comes out the same whether the worker has stored the latest cut, has fallen behi
 the messages because their turn is not saved yet. Only a cut needs the worker.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import accumulate, islice, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from threadkeep.core import rollup
@@ -47,6 +49,7 @@ _OPENING_MESSAGES = 64
 
 # Each is kept on the last message that it covers. The key says what it was made from.
 _SUMMARIES: Memo[tuple[object, ...], Summary] = Memo(4)
+_FIRST = attrgetter("first")
 
 
 class Marks(NamedTuple):
@@ -56,6 +59,17 @@ class Marks(NamedTuple):
     """The index of the window's first block."""
     stubbed_through: int
     """Blocks that begin at or before this seq are shown as stubs."""
+
+
+class Load(NamedTuple):
+    """How much a context takes of each of its limits."""
+
+    tokens: int
+    messages: int
+    size: int
+    """The bytes of the stored messages."""
+    entries: int
+    """The number of stored messages, including those that are not shown."""
 
 
 class Plan(NamedTuple):
@@ -99,6 +113,16 @@ class Planner:
         self._limit = _BACKLOG_WINDOWS * self.room, _BACKLOG_WINDOWS * (self.count + MAX_LATENESS)
         self.tail = reader.backlog(self.floor, *self._limit)
         self._blocks = self.tail.blocks
+        # For each field of a Load, the sum over the blocks before each index.
+        self._running_totals = [
+            [0, *accumulate(amounts)]
+            for amounts in (
+                [self._weight(b) if b.is_request else b.tokens for b in self._blocks],
+                [block.count for block in self._blocks],
+                [block.stored_size for block in self._blocks],
+                [block.length for block in self._blocks],
+            )
+        ]
         self._pins = reader.pins
         self._pinned = {entry.seq for pin in reader.pins for entry in pin.entries}
         # With more room than when the stubs were made, they are worked out afresh.
@@ -157,10 +181,10 @@ class Planner:
         if not marks.start and marks.stubbed_through <= self.floor:
             return Plan(summary, self.tail, rolled_up, is_as_stored=True)
         whole = self._blocks[marks.start :]
-        shown = [self._shown(block, marks) for block in whole]
+        shown = self._shown(whole, marks)
         stubbed = [block for block, stub in zip(whole, shown, strict=True) if stub is not block]
         if stubbed:
-            saved = sum(block.tokens - block.as_stub.tokens for block in stubbed)
+            saved = _tokens_of(whole) - _tokens_of(shown)
             summary = self._with_values(summary, stubbed, self._rollup_tokens(summary, saved))
         tail = Tail.of(shown, shown, complete=True)
         return Plan(summary, tail, rolled_up, is_as_stored=not (marks.start or stubbed))
@@ -175,55 +199,64 @@ class Planner:
             known = _SUMMARIES.put(entries[-1], key, replace(summary, rollup=text))
         return known
 
-    def _shown(self, block: Block, marks: Marks) -> Block:
-        is_old = block.first <= marks.stubbed_through
-        if is_old and self._pinned.isdisjoint(entry.seq for entry in block.entries):
-            return block.as_stub
-        return block
+    def _shown(self, blocks: list[Block], marks: Marks) -> list[Block]:
+        """Return the blocks with stubs for the old ones, except for those that are pinned."""
+        old = bisect_right(blocks, marks.stubbed_through, key=_FIRST)
+        shown = [block.as_stub for block in blocks[:old]] + blocks[old:]
+        for index in range(old) if self._pinned else ():
+            if not self._pinned.isdisjoint(entry.seq for entry in blocks[index].entries):
+                shown[index] = blocks[index]
+        return shown
+
+    def _load(self, summary: Summary, marks: Marks, stubs_end: int) -> Callable[[int], Load]:
+        """Return a function that gives the context's load if the window ended before an index.
+
+        That index must not be before `stubs_end`, which is the index after the last stub.
+        """
+        stubbed = self._blocks[marks.start : stubs_end]
+        saved = _tokens_of(stubbed) - _tokens_of(self._shown(stubbed, marks))
+        tokens, count = self._outside_window(marks.start)
+        message = self._message_tokens(summary, saved)
+        outside = Load(tokens + message - saved, count, 0, 0)
+        totals = list(zip(outside, self._running_totals, strict=True))
+        return lambda end: Load(*[more + total[end] - total[marks.start] for more, total in totals])
+
+    def _stubs_end(self, marks: Marks) -> int:
+        return bisect_right(self._blocks, marks.stubbed_through, lo=marks.start, key=_FIRST)
 
     def _scan(self, summary: Summary, marks: Marks, due_from: int) -> tuple[int | None, bool]:
         """Return the first index from `due_from` at which a step is due, and whether all fits."""
-        room, blocks = self.room, self._blocks
-        tokens, count = self._outside_window(marks.start)
+        room, end, stubs_end = self.room, len(self._blocks), self._stubs_end(marks)
+        load_before = self._load(summary, marks, stubs_end)
         text = self._text_tokens(summary)
         # A summary that is longer than it should be brings a step forward, but can be shortened.
         overrun = min(text, room // 4) - min(text, self.summary_allowance)
-        saved = size = entries = 0
-        message = self._message_tokens(summary, 0)
-        due_at = None
-        for index in range(marks.start, len(blocks)):
-            block = blocks[index]
-            if block.first <= marks.stubbed_through:
-                saved += block.tokens - (block := self._shown(block, marks)).tokens
-                message = self._message_tokens(summary, saved)
-            tokens += self._weight(block) if block.is_request else block.tokens
-            count += block.count
-            size += block.stored_size
-            entries += block.length
-            if due_at is None and index >= due_from:
-                is_full = tokens + message + overrun > HIGH * room or count > HIGH * self.count
-                if is_full or size > MAX_LIVE_BYTES or entries > self.reader.max_entries:
-                    due_at = index
-            is_over = tokens + message > room or count + bool(message) > self.count
-            if is_over and due_at is not None:
-                return due_at, False
-        return due_at, True
+
+        def is_due(index: int) -> bool:
+            load = load_before(index + 1)
+            is_full = load.tokens + overrun > HIGH * room or load.messages > HIGH * self.count
+            return is_full or load.size > MAX_LIVE_BYTES or load.entries > self.reader.max_entries
+
+        first = max(due_from, marks.start, stubs_end - 1)
+        if first >= end or not is_due(end - 1):
+            return None, True
+        load = load_before(end)
+        has_message = bool(summary.text or summary.rollup) or stubs_end > marks.start
+        fits = load.tokens <= room and load.messages + has_message <= self.count
+        return bisect_left(range(end), True, lo=first, key=is_due), fits
 
     def _step(self, summary: Summary, marks: Marks, end: int) -> Marks:
         """Make room in the window as it was when it ended before the index `end`."""
         window = self._blocks[marks.start : end]
-        outside, count = self._outside_window(marks.start)
+        load = self._load(summary, marks, marks.start)(end)
         is_only_tokens = (
-            count + sum(block.count for block in window) <= HIGH * self.count
-            and sum(block.stored_size for block in window) <= HIGH * MAX_LIVE_BYTES
-            and sum(block.length for block in window) <= self.reader.max_entries
+            load.messages <= HIGH * self.count
+            and load.size <= HIGH * MAX_LIVE_BYTES
+            and load.entries <= self.reader.max_entries
         )
         for untouched, enough in _STUB_TRIES if is_only_tokens and self._makes_stubs else ():
             after = self._with_stubs(marks, window, untouched)
-            shown = [self._shown(block, after) for block in window]
-            saved = sum(block.tokens for block in window) - sum(block.tokens for block in shown)
-            tokens = outside + sum(map(self._weight, shown)) + self._message_tokens(summary, saved)
-            if tokens <= enough * self.room:
+            if self._load(summary, after, self._stubs_end(after))(end).tokens <= enough * self.room:
                 return after
         return self._cut(summary, marks, end)
 
@@ -238,7 +271,7 @@ class Planner:
     def _cut(self, summary: Summary, marks: Marks, end: int) -> Marks:
         """Cut the window down to the low mark, at the start of a turn if one is near."""
         marks = self._with_stubs(marks, self._blocks[marks.start : end], _STUB_TRIES[0][0])
-        window = [self._shown(block, marks) for block in self._blocks[marks.start : end]]
+        window = self._shown(self._blocks[marks.start : end], marks)
         pins = sum(pin.tokens for pin in self._pins)
         room = max(self.room - pins - self._text_tokens(summary), 0)
         low = self._first_within(window, LOW * room, _LOW_COUNT)
@@ -367,6 +400,10 @@ def _first_from(blocks: Sequence[Block], tokens: int, count: int) -> int:
         if tokens < 0 or count < 0:
             return index + 1
     return 0
+
+
+def _tokens_of(blocks: Sequence[Block]) -> int:
+    return sum([block.tokens for block in blocks])
 
 
 def _entries_of(blocks: Sequence[Block]) -> list[Entry]:

@@ -106,7 +106,7 @@ class Reader:
         def is_enough(tail: Tail) -> bool:
             return tail.tokens > tokens or tail.count > count
 
-        return self._read_back(floor, tokens, count, is_enough, unsaved=0)
+        return self._read_back(floor, tokens, count, is_enough, _FIRST_LOOK, unsaved=0)
 
     def backlog(self, floor: int, tokens: int, count: int) -> Tail:
         """Like `tail`, but blocks count at the size of their stubs, and unsaved ones not at all."""
@@ -116,10 +116,18 @@ class Reader:
             stubs = sum(block.as_stub.tokens for block in saved) if tail.tokens > tokens else 0
             return stubs > tokens or sum(block.count for block in saved) > count
 
-        return self._read_back(floor, tokens, count, is_enough, unsaved=len(self.input))
+        # All of a backlog is usually needed, so the first look is as large as it is likely to be.
+        first_look = max(tokens // 100, _FIRST_LOOK)
+        return self._read_back(floor, tokens, count, is_enough, first_look, len(self.input))
 
     def _read_back(
-        self, floor: int, tokens: int, count: int, is_enough: Callable[[Tail], bool], unsaved: int
+        self,
+        floor: int,
+        tokens: int,
+        count: int,
+        is_enough: Callable[[Tail], bool],
+        first_look: int,
+        unsaved: int,
     ) -> Tail:
         """Group ever more of the newest messages: first the live ones, then archived ones."""
 
@@ -129,7 +137,7 @@ class Reader:
         live, lowest = self.transcript.live, self._live_from(floor)
         held = len(live) - lowest + len(self.input)
         archived = self.transcript.archived_through > floor
-        want = min(count + 8, _FIRST_LOOK) + unsaved
+        want = min(count + 8, first_look) + unsaved
         while True:
             start = max(len(live) + len(self.input) - want, lowest)
             entries = [*live[start:], *self.input[-want:]]

@@ -15,9 +15,11 @@ from threadkeep.core.lines import one_line
 
 # Scripts that have no spaces are left out, so that a value inside such a text stands alone.
 _WORD = r"[0-9A-Za-z_\u00c0-\u052f]+"
+# The first alternative skips ordinary words, for speed. The group holds what may be a value.
 _CANDIDATE = re.compile(
-    r"""https?://[^\s<>"'`)\]]{1,300}(?<![.,;:!?])"""
-    rf"|[$€£¥#@~./]{{0,3}}{_WORD}(?:(?:[./@+-]{{1,4}}|(?<=\d):(?=\d)|(?<=\d),(?=\d{{3}}\b)){_WORD})*%?"
+    r"(?:[A-Za-z][a-z]*+[ \n,;(){}=]++)++"
+    r"""|(https?://[^\s<>"'`)\]]{1,300}(?<![.,;:!?])"""
+    rf"|[$€£¥#@~./]{{0,3}}{_WORD}(?:(?:[./@+-]{{1,4}}|(?<=\d):(?=\d)|(?<=\d),(?=\d{{3}}\b)){_WORD})*%?)"
 )
 # JSON that is cut short cannot be parsed, and its line breaks stay written as escapes.
 _ESCAPED_BREAK = re.compile(r"\\[nrt]")
@@ -39,7 +41,7 @@ Value = tuple[str, str]
 
 def exact_in(text: str) -> list[str]:
     """The exact values in a text, without their keys."""
-    return [word for word in _CANDIDATE.findall(text) if _is_exact(word)]
+    return [word for word in _CANDIDATE.findall(text) if word and _is_exact(word)]
 
 
 def is_number(value: str) -> bool:
@@ -119,8 +121,8 @@ def _in_prose(text: str, field: str) -> Iterator[Value]:
     end = 0
     text = _ESCAPED_BREAK.sub("\n", text) if text.startswith(("{", "[", '"')) else text
     for match in _CANDIDATE.finditer(text):
-        value = match[0]
-        if not _is_exact(value):
+        value = match[1]
+        if not (value and _is_exact(value)):
             continue
         key = ""
         if _DIGIT.search(value) or not _FROM_CODE.search(value):
