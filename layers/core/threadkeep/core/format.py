@@ -16,21 +16,21 @@ class Format(ABC):
 
     name: ClassVar[str]
     inline_system: ClassVar[bool] = False
-    """System messages go among the others, and the first message may have any role."""
+    """Whether system messages go in the message list. If so, the list may start with any role."""
     joins_calls: ClassVar[bool] = True
-    """Model messages that follow a call belong to the same step."""
+    """Whether model messages that directly follow a tool call belong to the same step."""
     single_step: ClassVar[bool] = False
-    """A step's calls must be in one message."""
+    """Whether all of a step's tool calls must be in one message."""
     single_answer: ClassVar[bool] = False
-    """A step's results must be in one message."""
+    """Whether all of a step's tool results must be in one message."""
     call_id: ClassVar[re.Pattern[str] | None] = None
-    """What a call's id must match. With None, results are matched to calls by tool name."""
+    """The pattern that a call's id must match. With None, results find their calls by tool name."""
     unique_calls: ClassVar[bool] = False
-    """A call's id may appear only once in a request."""
+    """Whether a call's id may appear only once in a request."""
     linked_items: ClassVar[bool] = False
-    """Messages have ids, each allowed once, by which the provider ties them to reasoning."""
+    """Whether messages have unique ids, by which the provider ties them to its reasoning."""
     binds_thinking: ClassVar[bool] = False
-    """Thinking is signed over all that came before it."""
+    """Whether a thinking block's signature also covers everything that came before it."""
 
     @abstractmethod
     def recognises(self, message: Message) -> bool:
@@ -38,7 +38,10 @@ class Format(ABC):
 
     @abstractmethod
     def read(self, message: Message) -> Reading:
-        """Raise InvalidRequest, with a `param` inside the message, for an unreadable shape."""
+        """Parse a message into its role and parts.
+
+        If it cannot be read, raise InvalidRequest with the path of the bad field as its `param`.
+        """
 
     @abstractmethod
     def write(self, role: Role, parts: Sequence[Part], original: Message | None) -> list[Message]:

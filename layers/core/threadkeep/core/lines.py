@@ -6,7 +6,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def one_line(text: str) -> str:
-    """Fold every kind of white space, so that the text cannot start a line of its own."""
+    """Turn all white space into single spaces, so that the text cannot start a line of its own."""
     return " ".join(text.split())
 
 

@@ -1,4 +1,4 @@
-"""How a conversation is windowed, summarised and kept."""
+"""A policy: the settings for a conversation's contexts, summaries and lifetime."""
 
 import math
 from collections.abc import Mapping
@@ -21,14 +21,17 @@ class ContextPolicy(BaseModel):
 
     strategy: Strategy = "smart"
     max_tokens: int = Field(
-        default=16_000, ge=1, le=2_000_000, description="Covers all that is returned."
+        default=16_000, ge=1, le=2_000_000, description="The budget for all that is returned."
     )
     max_messages: int | None = Field(
-        default=None, ge=1, le=100_000, description="Stored messages other than system ones."
+        default=None, ge=1, le=100_000, description="The most messages, not counting system ones."
     )
     summary_in: Literal["message", "system"] = "message"
     reserve_tokens: int = Field(
-        default=0, ge=0, le=2_000_000, description="Kept free of max_tokens, for tool definitions."
+        default=0,
+        ge=0,
+        le=2_000_000,
+        description="The part of max_tokens to keep free, as for tools.",
     )
     max_result_tokens: int | None = Field(
         default=None,
@@ -62,9 +65,10 @@ class ContextPolicy(BaseModel):
 
 
 class Policy(ContextPolicy):
-    """Only the fields that are given take effect; the rest come from the level below.
+    """All of a conversation's settings. Only the fields that you give take effect.
 
-    The levels are the operator's default, the conversation, and the request.
+    A request's fields win over the conversation's, those over the application's defaults, and those
+    over the operator's.
     """
 
     ttl_seconds: int | None = Field(

@@ -1,4 +1,4 @@
-"""The providers' message formats, and the checks on what is appended."""
+"""The providers' message formats, and the checks that an appended message must pass."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,7 +18,7 @@ FORMATS: Mapping[str, Format] = {
     format.name: format
     for format in (OpenAIChat(), OpenAIResponses(), Anthropic(), BedrockConverse(), Gemini())
 }
-_FRAME, _BODIES = {"role", "type", "id"}, {"content", "parts"}
+_LABEL_KEYS, _BODY_KEYS = {"role", "type", "id"}, {"content", "parts"}
 
 
 def format_named(name: str) -> Format:
@@ -30,7 +30,7 @@ def format_named(name: str) -> Format:
 def check_message(format_name: str, message: Any, param: str) -> None:
     """Refuse a message that cannot be read, or that belongs to another format.
 
-    Unknown fields and block types pass, and so does whatever a context can repair.
+    Unknown fields and block types are accepted, and so is anything that a context can repair.
     """
     format = format_named(format_name)
     if not isinstance(message, dict):
@@ -50,7 +50,8 @@ def check_message(format_name: str, message: Any, param: str) -> None:
             f"{param} is not in {format.name} format. {_hint(likely, format)}", param
         )
     # Words under a misspelt key would be stored, and then missing from every context.
-    if role == "user" and not parts and message.keys() - _FRAME and not message.keys() & _BODIES:
+    has_no_body = not parts and not message.keys() & _BODY_KEYS
+    if role == "user" and has_no_body and message.keys() - _LABEL_KEYS:
         field = f"{param}.{'parts' if isinstance(format, Gemini) else 'content'}"
         raise InvalidRequest(f"{field} is required.", field)
 

@@ -11,12 +11,15 @@ LIMIT = 4
 
 
 class MarkedFormat(Format):
+    """A format that has cache markers. A subclass says how to add and remove one."""
+
     @abstractmethod
     def marked(self, content: Any) -> Any:
         """Return a message's or prompt's content with a marker at its end."""
 
     @abstractmethod
-    def unmarked(self, content: Any) -> Any: ...
+    def unmarked(self, content: Any) -> Any:
+        """Return the content with all of its markers removed."""
 
     def mark(
         self, messages: list[Message], system: Any, ends: Sequence[int]

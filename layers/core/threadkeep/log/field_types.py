@@ -71,7 +71,13 @@ _HEAD = {
     "archived_through": _count,
     "hidden": [(_count, _count)],
     "removals": _count,
-    "summary": {"text": _text, "through": _count, "rollup": _text, "cut": _count},
+    "summary": {
+        "text": _text,
+        "through": _count,
+        "rollup": _text,
+        "cut": _count,
+        "stubbed_through": _count,
+    },
     "widened": _flag,
     "fallbacks": [(_count, _text)],
     "summarising": {
