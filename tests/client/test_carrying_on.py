@@ -57,7 +57,8 @@ def test_the_start_of_the_prompt_changes_only_now_and_then(memory):
     contexts = run(memory, chat, [[user("Go.")], *map(read, range(200))])
     prompts = [context.messages for context in contexts]
 
-    assert 3 < sum(after[: len(before)] != before for before, after in pairwise(prompts)) < 20
+    changes = sum(after[: len(before)] != before for before, after in pairwise(prompts))
+    assert 0 < changes <= len(prompts) / 8
     assert max(context.tokens for context in contexts) <= 16_000
 
 

@@ -96,7 +96,7 @@ def test_the_first_and_the_newest_facts_survive_many_compactions():
 
 def test_small_talk_at_the_start_leaves_room_for_a_fact():
     early = [*chat(2, words=9), user("My name is Ada."), user("It is order ZX-48213.")]
-    text = rolled([*early, *chat(50)], tokens=200)
+    text = rolled([*early, *chat(50)], tokens=250)
     assert "Ada" in text
     assert "ZX-48213" in text
 

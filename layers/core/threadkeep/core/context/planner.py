@@ -33,12 +33,17 @@ HIGH = 0.95
 """A step is due when the window and the summary message together take this much."""
 LOW = 0.25
 """A cut keeps this much of the newest turns."""
+AFTER_CUT = 0.55
+"""It keeps less if the summary message and those turns together would take more than this."""
+LOWEST = 0.15
+"""But it never keeps less than this."""
 WHOLE_TURN = 0.45
 """A cut keeps the current turn whole if it takes no more than this."""
 # A step first tries stubs alone. Each pair is the share of the newest messages that get none, and
 # the share that the context may then take for that to be enough.
 _STUB_TRIES = ((0.20, 0.70), (0.10, 0.75))
-# Of `max_messages`, a cut keeps more, since the summary message takes only one of them.
+# The same marks for `max_messages`. A cut keeps more, since the summary takes only one message.
+_HIGH_COUNT = 0.92
 _LOW_COUNT = 0.40
 
 MAX_LIVE_BYTES = 4_000_000
@@ -93,7 +98,7 @@ def rollup_allowance_for(room: int, policy: ContextPolicy) -> int:
 
     It is stored with every checkpoint, so it must not grow with the budget without limit.
     """
-    by_tokens = min(room // 2, 400 + room * 3 // 10, 4_400 + room // 20, 12_000)
+    by_tokens = min(room // 2, 400 + room * 4 // 10, 6_000 + room // 20, 12_000)
     return max(min(by_tokens, 200 + 50 * message_limit(policy.max_messages)), 32)
 
 
@@ -234,7 +239,7 @@ class Planner:
 
         def is_due(index: int) -> bool:
             load = load_before(index + 1)
-            is_full = load.tokens + overrun > HIGH * room or load.messages > HIGH * self.count
+            is_full = load.tokens + overrun > HIGH * room or load.messages > _HIGH_COUNT * self.count
             return is_full or load.size > MAX_LIVE_BYTES or load.entries > self.reader.max_entries
 
         first = max(due_from, marks.start, stubs_end - 1)
@@ -250,7 +255,7 @@ class Planner:
         window = self._blocks[marks.start : end]
         load = self._load(summary, marks, marks.start)(end)
         is_only_tokens = (
-            load.messages <= HIGH * self.count
+            load.messages <= _HIGH_COUNT * self.count
             and load.size <= HIGH * MAX_LIVE_BYTES
             and load.entries <= self.reader.max_entries
         )
@@ -274,13 +279,15 @@ class Planner:
         window = self._shown(self._blocks[marks.start : end], marks)
         pins = sum(pin.tokens for pin in self._pins)
         room = max(self.room - pins - self._text_tokens(summary), 0)
-        low = self._first_within(window, LOW * room, _LOW_COUNT)
+        left = AFTER_CUT * room - self._rollup_tokens(summary, 0)
+        kept = min(max(left, LOWEST * room), LOW * room)
+        low = self._first_within(window, kept, _LOW_COUNT)
         request = request_index(window)
         if request is None:
             start = low
         elif low <= request:
             turn = next(i for i in range(low, len(window)) if window[i].is_request)
-            keeps_half = turn <= self._first_within(window, LOW * room / 2, _LOW_COUNT / 2)
+            keeps_half = turn <= self._first_within(window, kept / 2, _LOW_COUNT / 2)
             start = turn if keeps_half else low
         elif self._first_within(window, WHOLE_TURN * room, 1.5 * _LOW_COUNT) <= request:
             start = request

@@ -12,6 +12,8 @@ from threadkeep.core.tokens import TokenCounter
 _SHARES: dict[Section, float] = {"user": 0.2, "actions": 0.1, "notes": 0.08, "values": 0.62}
 # Values taken from dropped passages may have this much, or they would displace whole passages.
 _PROSE_VALUES_SHARE = 0.2
+# A chat with no tools uses only this much of the room, and leaves the rest to its recent turns.
+_CHAT_SHARE = 0.4
 # A section is full once this many of its items in a row did not fit.
 _MISSES = 8
 
@@ -27,7 +29,7 @@ def choose(
     for item in _without_repeats(items):
         sections[item.section].append(item)
     if not any(item.is_from_tool for item in items):
-        max_tokens //= 2  # The other half is for tools. A plain chat uses it for recent turns.
+        max_tokens = int(max_tokens * _CHAT_SHARE)
     draft = _Draft(max_tokens, count, in_view)
     user = draft.fill(ranking.passages_by_worth(sections["user"]), _SHARES["user"])
     actions = draft.fill(ranking.actions_by_worth(sections["actions"]), _SHARES["actions"])
@@ -81,10 +83,17 @@ class _Draft:
         return left_out
 
     def finished(self) -> list[Item]:
-        """Return the items, checked as one text, less any value that a later passage holds."""
-        passages = (item.text for item in self._items if item.section in ("user", "notes"))
-        shown = set(exact_in(" ".join(passages)))
-        items = [item for item in self._items if item.section != "values" or item.text not in shown]
+        """Return the items, checked as one text, less any value that another section shows."""
+        others = [item for item in self._items if item.section != "values"]
+        shown = set(exact_in(" ".join(f"{item.source} {item.text}" for item in others)))
+        calls = {(item.seq, item.tool) for item in others if item.is_from_tool}
+
+        def is_shown(value: Item) -> bool:
+            if value.text:
+                return value.text in shown
+            return (value.seq, value.tool) in calls and shown.issuperset(exact_in(value.source))
+
+        items = [item for item in self._items if item.section != "values" or not is_shown(item)]
         while items and (excess := self._count(layout.write(items)) - self._max_tokens) > 0:
             del items[-1 - excess // 16 :]
         return items
