@@ -1,4 +1,4 @@
-"""Fits the weights of the token estimate, and writes them to `threadkeep/core/weights.py`.
+"""Fits the weights of the token estimate, and writes them to `threadkeep/core/tokens/weights.py`.
 
 The fit is a regression on relative error, in which a low count costs far more than a high one.
 """
@@ -23,8 +23,8 @@ from numpy.typing import NDArray
 from scipy import optimize, sparse
 
 from benchmarks.tokens.corpus import kinds
-from threadkeep.core import ngrams
-from threadkeep.core.ngrams import PAIRS, SPELLING, TRIPLES, digit_splits, split
+from threadkeep.core.tokens import ngrams
+from threadkeep.core.tokens.ngrams import PAIRS, SPELLING, TRIPLES, digit_splits, split
 
 Vector = NDArray[Any]
 

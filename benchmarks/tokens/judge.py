@@ -10,7 +10,7 @@ from statistics import median
 import tiktoken
 
 from benchmarks.tokens.corpus import kinds
-from threadkeep.core.estimate import count_text
+from threadkeep.core.tokens.estimate import count_text
 
 
 def main(root: Path) -> None:

@@ -13,12 +13,11 @@ with Memory("memory://") as memory:
         [{"role": "user", "content": "My locker code is 4711."}]
     )
     tools = Tools(memory, user_id="ada")  # the model cannot choose another user
-    schemas: list[Any] = tools.schemas()
 
     messages: list[Any] = [{"role": "user", "content": "What is my locker code?"}]
     while True:
         reply = client.chat.completions.create(
-            model="gpt-4.1-mini", messages=messages, tools=schemas
+            model="gpt-4.1-mini", messages=messages, tools=tools.schemas()
         )
         messages.append(answer := reply.choices[0].message)
         if not answer.tool_calls:

@@ -13,7 +13,7 @@ from tests.support.calls import HELLO, TARGETS, Call, Owner, send, served, succe
 from threadkeep.core import names
 from threadkeep.http.router import ROUTES
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations import OPERATIONS
 from threadkeep.stores import open_storage
 

@@ -8,7 +8,7 @@ import pytest
 from tests.openai_api.support import add, assert_valid, create, ids, listed, said, texts
 from tests.support.api import Api
 from tests.support.dump import RecordingStorage
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.openai.ids import LedgerSweeper
 from threadkeep.worker.summary_writer import SummaryWriter
 from threadkeep.worker.worker import Worker

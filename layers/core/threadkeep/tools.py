@@ -18,7 +18,7 @@ from threadkeep.core.errors import Conflict, Forbidden, InvalidRequest, NotFound
 from threadkeep.core.policy import FormatName
 from threadkeep.formats import format_named
 from threadkeep.operations import conversations, history, memories, search
-from threadkeep.operations.operation import Id, Operation, ReplyT, Request, invalid
+from threadkeep.operations.operation import Id, Operation, ReplyT, Request, invalid_request
 
 if TYPE_CHECKING:
     from threadkeep.client.aio import AsyncMemory
@@ -61,7 +61,7 @@ class Tools:
         try:
             _Scope(user_id=user_id, conversation_id=conversation_id)
         except ValidationError as error:
-            raise invalid(error) from None
+            raise invalid_request(error) from None
         runner = cast(OperationRunner, getattr(memory, "sync", memory))
         self._call = runner.call
         self._user, self._current = user_id, conversation_id
@@ -72,7 +72,7 @@ class Tools:
         reading: list[Callable[..., str]] = [self.search_memory, self.read_message]
         return [*reading, self.remember, self.forget] if self._user else reading
 
-    def schemas(self, format: FormatName = "openai-chat") -> list[Json]:
+    def schemas(self, format: FormatName = "openai-chat") -> list[Any]:
         """Return the tool definitions in the shape that this format's provider takes."""
         tools = [definition(function) for function in self.functions]
         match format_named(format).name:
@@ -109,7 +109,7 @@ class Tools:
             else:
                 parsed = model.model_validate(dict(arguments or {}))
         except ValidationError as error:
-            raise invalid(error) from None
+            raise invalid_request(error) from None
         return named[name](**dict(parsed))
 
     def search_memory(

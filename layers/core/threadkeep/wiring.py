@@ -49,4 +49,4 @@ def build_worker(
     # Upkeep goes first, so that a failing hook cannot hold up an erase.
     upkeep = Upkeep(service)
     followers = [upkeep, LedgerSweeper(), *([Evictions(hook)] if hook else [])]
-    return Worker(service, summary_writer, followers, upkeep.tend)
+    return Worker(service, summary_writer, followers, upkeep.run_user_job)

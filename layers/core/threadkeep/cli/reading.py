@@ -89,9 +89,11 @@ def context(
     as_json: Json = False,
 ) -> None:
     """Show what the model would be sent next."""
-    from threadkeep.client.backend import given
+    from threadkeep.client.backend import without_none
 
-    view = given(strategy=strategy, max_tokens=max_tokens, max_messages=max_messages, format=format)
+    view = without_none(
+        strategy=strategy, max_tokens=max_tokens, max_messages=max_messages, format=format
+    )
     with open_memory(store, tenant) as memory:
         built = memory.conversation(id).context(recall=recall, **view)
     if as_json:

@@ -45,12 +45,12 @@ def export(
     nothing to write.
     """
     from threadkeep.client.backend import is_address
-    from threadkeep.client.tenants import DEFAULT
+    from threadkeep.client.tenants import DEFAULT_TENANT
     from threadkeep.stores.urls import default_url, require_existing
 
     if not (ids or is_address(url := store or default_url())):
         require_existing(url)
-    label = {} if tenant in (None, DEFAULT.name) else {"tenant": tenant}
+    label = {} if tenant in (None, DEFAULT_TENANT.name) else {"tenant": tenant}
     done, is_empty = 0, True
     with open_memory(store, tenant) as memory, progress("Messages exported:") as advance:
         for line in memory.export(*ids or (), user_id=user):
@@ -149,10 +149,10 @@ def _check_tenants(reader: io.BufferedReader, chosen: str | None) -> None:
 
 
 def _tenant_of(line: dict[str, Any]) -> "Tenant":
-    from threadkeep.client.tenants import DEFAULT
+    from threadkeep.client.tenants import DEFAULT_TENANT
     from threadkeep.client.transfer import tenant_of
 
-    return tenant_of(line) or DEFAULT
+    return tenant_of(line) or DEFAULT_TENANT
 
 
 class _Import:

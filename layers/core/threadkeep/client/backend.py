@@ -22,7 +22,7 @@ class Backend(Protocol):
         """Release the threads and connections that the backend holds."""
 
 
-def given(**fields: Any) -> dict[str, Any]:
+def without_none(**fields: Any) -> dict[str, Any]:
     """Return the keyword arguments that are not None, so that a request uses its defaults."""
     return {name: value for name, value in fields.items() if value is not None}
 

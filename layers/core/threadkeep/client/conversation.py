@@ -5,7 +5,7 @@ from copy import copy
 from datetime import datetime
 from typing import Any, Literal, Protocol, Self, Unpack, overload
 
-from threadkeep.client.backend import given
+from threadkeep.client.backend import without_none
 from threadkeep.client.options import (
     AppendOptions,
     ContextOptions,
@@ -105,7 +105,9 @@ class Conversation:
 
         def load(unsaved: list[Message], format: FormatName | None) -> Context:
             step = {"format": format, "begin_turn": saver.erasure_token is None}
-            return self._context(unsaved, fields | step | given(turn_seqs=saver.saved_seqs or None))
+            return self._context(
+                unsaved, fields | step | without_none(turn_seqs=saver.saved_seqs or None)
+            )
 
         return Turn(load, saver, input, format)
 
@@ -146,7 +148,7 @@ class Conversation:
             messages = as_messages(messages, "messages")
         appended = self._call(
             turns.append,
-            given(
+            without_none(
                 messages=messages,
                 format=format or self.format,
                 agent=agent or self.agent,
@@ -175,7 +177,7 @@ class Conversation:
 
     def messages(self, **filters: Unpack[MessageFilter]) -> Iterator[StoredMessage]:
         """Yield the whole history, archive included, fetching a page at a time."""
-        fields = given(**filters)
+        fields = without_none(**filters)
         remaining = fields.pop("limit", None)
         while remaining != 0:
             fields["limit"] = min(remaining or limits.PAGE_ITEMS, limits.PAGE_ITEMS)
@@ -193,7 +195,7 @@ class Conversation:
 
     def text(self, seq: int, start: int = 0, end: int | None = None) -> MessageText:
         """Return a range of a message's text, such as the part that a context left out."""
-        return self._call(history.get_text, given(seq=seq, start=start, end=end))
+        return self._call(history.get_text, without_none(seq=seq, start=start, end=end))
 
     def status(self) -> Status:
         """Return the settings, size, summary and state of background work.
@@ -206,7 +208,7 @@ class Conversation:
         self, *, metadata: dict[str, Any] | None = None, policy: PolicyLike | None = None
     ) -> Status:
         """Replace the metadata, or change the policy's fields that are given."""
-        fields = given(metadata=metadata, policy=merge_policies(None, policy))
+        fields = without_none(metadata=metadata, policy=merge_policies(None, policy))
         status = self._call(conversations.update_conversation, fields)
         self._update_own_policy(policy)
         return status
@@ -217,12 +219,12 @@ class Conversation:
 
     def rewind(self, to_seq: int, *, expected_seq: int | None = None) -> Status:
         """Erase the messages after `to_seq`."""
-        return self._call(edits.rewind, given(to_seq=to_seq, expected_seq=expected_seq))
+        return self._call(edits.rewind, without_none(to_seq=to_seq, expected_seq=expected_seq))
 
     def fork(self, id: str | None = None, *, at_seq: int | None = None) -> Self:
         """Return a handle on an independent copy, under `id` or a random one."""
         forked = copy(self)
-        forked.id = self._call(edits.fork, given(id=id, at_seq=at_seq)).id
+        forked.id = self._call(edits.fork, without_none(id=id, at_seq=at_seq)).id
         return forked
 
     def pin(self, seq: int) -> Status:
@@ -257,7 +259,7 @@ class Conversation:
             self.policy = merge_policies(self.policy, changed.model_dump(include=shared))
 
     def _context(self, unsaved: list[Message], overrides: dict[str, Any]) -> Context:
-        fields = given(input=unsaved, default_policy=self.default_policy)
+        fields = without_none(input=unsaved, default_policy=self.default_policy)
         # The handle's policy is sent too, because it is only stored by the handle's first append.
         if self.policy:
             for name in self.policy.model_fields_set & _CONTEXT_POLICY_FIELDS:
@@ -271,5 +273,5 @@ class Conversation:
                 "conversation_id",
             )
         return self._memory.call(
-            operation, given(conversation_id=self.id, user_id=self.user_id) | fields
+            operation, without_none(conversation_id=self.id, user_id=self.user_id) | fields
         )

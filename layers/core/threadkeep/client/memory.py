@@ -10,7 +10,7 @@ from typing import Any, Self, Unpack
 
 from threadkeep import open_turns, plain
 from threadkeep.client import transfer
-from threadkeep.client.backend import Backend, given, is_address
+from threadkeep.client.backend import Backend, is_address, without_none
 from threadkeep.client.conversation import Conversation
 from threadkeep.client.embedded import Embedded
 from threadkeep.client.options import MessageReference, PolicyLike, TurnOptions, merge_policies
@@ -73,13 +73,13 @@ class Memory:
         self.policy = merge_policies(None, policy)
         self.conversation_id = conversation_id
         self._operator_policy = settings.policy
-        self._plug_ins = given(counter=counter, window=window)
+        self._plug_ins = without_none(counter=counter, window=window)
         self._backend: Backend
         self._tenants: Tenants | None = None
         if isinstance(url, str) and is_address(url):
             from threadkeep.client.remote import Remote
 
-            local = given(tenant=tenant, model=model, compactor=compactor, on_evict=on_evict)
+            local = without_none(tenant=tenant, model=model, compactor=compactor, on_evict=on_evict)
             if unused := [*local, *self._plug_ins]:
                 raise ConfigurationError(
                     f"{', '.join(unused)}: a service has its own, so leave this out", unused[0]
@@ -149,7 +149,9 @@ class Memory:
         self, *, user_id: str | None = None, after: str | None = None
     ) -> Iterator[Status]:
         """Yield the tenant's or one user's conversations, fetching a page at a time."""
-        return self._list_all(conversations.list_conversations, given(user_id=user_id, after=after))
+        return self._list_all(
+            conversations.list_conversations, without_none(user_id=user_id, after=after)
+        )
 
     def search(
         self,
@@ -162,7 +164,9 @@ class Memory:
         """Find messages in one conversation, or in all of a user's, best first."""
         if user_id is None and conversation_id is None:
             conversation_id = self.conversation_id
-        fields = given(query=query, user_id=user_id, conversation_id=conversation_id, limit=limit)
+        fields = without_none(
+            query=query, user_id=user_id, conversation_id=conversation_id, limit=limit
+        )
         return self.call(search.search, fields).data
 
     def memories(
@@ -170,7 +174,7 @@ class Memory:
     ) -> Iterator[StoredMemory]:
         """Yield a user's long-term memories. With a query, yield the matches, best first."""
         return self._list_all(
-            memories.list_memories, given(user_id=user_id, query=query, kind=kind)
+            memories.list_memories, without_none(user_id=user_id, query=query, kind=kind)
         )
 
     def remember(
@@ -182,9 +186,9 @@ class Memory:
         source: MessageReference | None = None,
     ) -> StoredMemory:
         """Add a long-term memory. Erasing the message that is its source erases it too."""
-        fields = given(user_id=user_id, text=text, kind=kind, source=source)
+        fields = without_none(user_id=user_id, text=text, kind=kind, source=source)
         return self.call(
-            memories.add_memory, fields | given(erasure_token=open_turns.erasure_token())
+            memories.add_memory, fields | without_none(erasure_token=open_turns.erasure_token())
         )
 
     def update_memory(
@@ -197,7 +201,9 @@ class Memory:
         source: MessageReference | None = None,
     ) -> StoredMemory:
         """Correct a memory, keeping the old text as its history. With no text, confirm it."""
-        fields = given(user_id=user_id, memory_id=memory_id, text=text, kind=kind, source=source)
+        fields = without_none(
+            user_id=user_id, memory_id=memory_id, text=text, kind=kind, source=source
+        )
         return self.call(memories.update_memory, fields)
 
     def forget(self, user_id: str, memory_id: str) -> None:
@@ -270,7 +276,7 @@ class Memory:
         policy = merge_policies(merge_policies(self._operator_policy, self.policy), policy)
 
         def load(unsaved: list[Message], format: FormatName | None) -> Context:
-            options = given(format=format, system=system, **self._plug_ins)
+            options = without_none(format=format, system=system, **self._plug_ins)
             return plain.context([*history, *unsaved], policy, **options)
 
         return load

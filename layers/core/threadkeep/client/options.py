@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.policy import FormatName, Policy, Strategy, Tokenizer
 from threadkeep.formats.objects import Messages
-from threadkeep.operations.operation import invalid
+from threadkeep.operations.operation import invalid_request
 
 PolicyLike = Policy | Mapping[str, Any]
 
@@ -95,4 +95,4 @@ def merge_policies(below: Policy | None, above: PolicyLike | None) -> Policy | N
     try:
         return Policy(**(below.model_dump(exclude_unset=True) if below else {}) | dict(above))
     except ValidationError as error:
-        raise invalid(error) from None
+        raise invalid_request(error) from None

@@ -11,7 +11,7 @@ from threadkeep.core import names
 from threadkeep.core.errors import UNREADABLE
 from threadkeep.log.keys import Principal
 from threadkeep.log.service import Service
-from threadkeep.memories import user_memories
+from threadkeep.memories import user_list
 from threadkeep.operations.operation import Operation, ReplyT
 
 
@@ -34,7 +34,7 @@ class Tenant(NamedTuple):
         return self.name or self.slug
 
 
-DEFAULT = Tenant.named(Principal().tenant)
+DEFAULT_TENANT = Tenant.named(Principal().tenant)
 
 
 class Tenants:
@@ -54,7 +54,7 @@ class Tenants:
         if partition_roots := getattr(self._service.store, "partition_roots", None):
             slugs = partition_roots()
         else:
-            slugs = {DEFAULT.slug, *names_from_keys}
+            slugs = {DEFAULT_TENANT.slug, *names_from_keys}
             warnings.warn(
                 "This store cannot list its tenants, so the export holds only the default tenant "
                 "and those that have keys. Give the store a partition_roots() method, or export "
@@ -73,7 +73,7 @@ class Tenants:
         If the name is unknown, use it only for memories, because a conversation stores the name.
         """
         service = self._service if tenant.name else self._service_for_slug(tenant.slug)
-        caller = Principal(tenant.name or DEFAULT.slug)
+        caller = Principal(tenant.name or DEFAULT_TENANT.slug)
 
         def call(operation: Operation[Any, ReplyT], fields: dict[str, Any]) -> ReplyT:
             return operation.run(service, caller, operation.parse(fields))
@@ -83,7 +83,7 @@ class Tenants:
     def _has_data(self, slug: str) -> bool:
         try:
             return any(self._service.directory.logs(slug)) or any(
-                user_memories.users(self._service, slug, None, None)
+                user_list.users(self._service, slug, None, None)
             )
         except UNREADABLE:
             return True
@@ -94,7 +94,7 @@ class Tenants:
             return slug
         for log in self._service.directory.logs(slug):
             with suppress(*UNREADABLE):
-                if name := self._service.using(log, lambda snapshot: snapshot.head.tenant):
+                if name := self._service.read_log(log, lambda snapshot: snapshot.head.tenant):
                     return name
         return None
 
@@ -124,4 +124,4 @@ class _RedirectedStorage:
         return method if name == "purge" else partial(self._call, method)
 
     def _call(self, method: Callable[..., Any], place: str, *args: Any, **kwargs: Any) -> Any:
-        return method(self._slug + place.removeprefix(DEFAULT.slug), *args, **kwargs)
+        return method(self._slug + place.removeprefix(DEFAULT_TENANT.slug), *args, **kwargs)

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from threadkeep.client.backend import Call, given
+from threadkeep.client.backend import Call, without_none
 from threadkeep.client.paging import encoded_size, fetch_pages, split_into_batches
-from threadkeep.client.tenants import DEFAULT, Tenant, Tenants
+from threadkeep.client.tenants import DEFAULT_TENANT, Tenant, Tenants
 from threadkeep.core import jsonvalue, names
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import (
@@ -23,7 +23,7 @@ from threadkeep.core.errors import (
     ThreadkeepError,
 )
 from threadkeep.formats.objects import as_json
-from threadkeep.log.service import DEFAULT_FORMAT
+from threadkeep.log.snapshot import DEFAULT_FORMAT
 from threadkeep.operations import conversations, inputs, memories, users
 from threadkeep.operations.memories import StoredMemory
 from threadkeep.operations.transfer import (
@@ -53,7 +53,7 @@ def export(
         raise InvalidRequest("give conversation ids or a user, not both", "user_id")
     failures: list[ThreadkeepError] = []
     is_whole_store = tenants and tenants.only is None and not ids and user_id is None
-    if tenants and is_whole_store and (found := tenants.find()) != [DEFAULT]:
+    if tenants and is_whole_store and (found := tenants.find()) != [DEFAULT_TENANT]:
         for tenant in found:
             lines = _TenantExport(tenants.calls(tenant), failures, tenant).lines((), None)
             yield from (label_of(tenant) | line for line in lines)
@@ -69,7 +69,7 @@ def restore(
     call: Call, tenants: Tenants | None, line: Mapping[str, Any]
 ) -> Restored | StoredMemory | None:
     """Store one line. Return None for an observation whose sources no longer exist."""
-    fields = without_tenant(given(**line))
+    fields = without_tenant(without_none(**line))
     is_memory = "messages" not in fields and isinstance(fields.get("memory"), dict)
     if not (is_memory or isinstance(fields.get("messages"), list)):
         raise InvalidRequest('a conversation needs "messages", a list', "messages")
@@ -147,7 +147,7 @@ class _TenantExport:
         """
         with self._recording_failure("the rest of the conversations"):
             for page in fetch_pages(
-                self._call, conversations.list_conversations, given(user_id=user_id)
+                self._call, conversations.list_conversations, without_none(user_id=user_id)
             ):
                 yield from (status.id for status in page.data)
                 yield from dict.fromkeys(page.damaged)
@@ -158,7 +158,7 @@ class _TenantExport:
                 yield from (user.id for user in page.data)
 
     def _conversation(self, id: str, user_id: str | None, *, is_named: bool) -> Iterator[Line]:
-        about = given(conversation_id=id, user_id=user_id)
+        about = without_none(conversation_id=id, user_id=user_id)
         after = 0
         while True:
             try:
@@ -167,7 +167,7 @@ class _TenantExport:
                 if not (is_named or after):
                     return  # It has been erased since it was listed.
                 raise NotFound(f"{id}: {error}", error.param) from None
-            line = given(**page.model_dump())
+            line = without_none(**page.model_dump())
             for name in ("default_policy", "forked_from"):
                 if page.end and line["end"][name] is None:
                     del line["end"][name]  # Older services refuse a field they do not know.
@@ -244,11 +244,15 @@ def _restore_plain(call: Call, fields: Line) -> Restored:
         inputs.check_messages(fields["messages"], str(format or DEFAULT_FORMAT), "messages")
     if (id := _id_as_text(fields.get("id", fields.get("conversation_id")))) is None:
         id = _derived_id(fields)
-    common = given(conversation_id=id, format=format, user_id=_id_as_text(fields.get("user_id")))
+    common = without_none(
+        conversation_id=id, format=format, user_id=_id_as_text(fields.get("user_id"))
+    )
     end = {name: fields[name] for name in ("metadata", "policy", "system") if name in fields}
     after, added, changed = 0, 0, False
     for batch in batches:
-        request = given(messages=batch, after=after, end=end if batch is batches[-1] else None)
+        request = without_none(
+            messages=batch, after=after, end=end if batch is batches[-1] else None
+        )
         restored = call(restore_conversation, common | request)
         after += len(batch)
         added += restored.added

@@ -13,7 +13,7 @@ from threadkeep.core.errors import InvalidRequest, TooLarge, Unavailable
 from threadkeep.core.parts import Role
 from threadkeep.formats import format_named
 from threadkeep.formats.objects import Messages, as_messages
-from threadkeep.log.service import DEFAULT_FORMAT
+from threadkeep.log.snapshot import DEFAULT_FORMAT
 from threadkeep.open_turns import OpenTurn
 from threadkeep.operations.inputs import TurnMessages, check_messages
 

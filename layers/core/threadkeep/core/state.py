@@ -63,7 +63,7 @@ class State(NamedTuple):
     hidden, and `live_records` says which records they came in. The records from `head.floor`
     onwards are enough to rebuild the state, so the worker may delete the earlier ones.
 
-    `then` is the only way to advance a state, and both readers and writers use it, so they always
+    `apply` is the only way to advance a state, and both readers and writers use it, so they always
     agree. The default value is the state of an empty log.
     """
 
@@ -120,7 +120,7 @@ class State(NamedTuple):
             replace(head, floor=floor), self.counters if counters is None else counters
         )
 
-    def then(self, records: Iterable[Record]) -> "State":
+    def apply(self, records: Iterable[Record]) -> "State":
         """Return the state after applying these records at the next positions."""
         position, at, head, counters = self.position, self.at, self.head, self.counters
         live, live_records, cause = list(self.live), list(self.live_records), self.cause

@@ -8,7 +8,7 @@ from typing import Any
 
 from threadkeep import plain
 from threadkeep.client.aio import AsyncMemory
-from threadkeep.client.backend import given
+from threadkeep.client.backend import without_none
 from threadkeep.client.memory import Memory
 from threadkeep.client.options import PolicyLike, merge_policies
 from threadkeep.client.paging import split_into_batches
@@ -117,7 +117,7 @@ class AdapterSession:
         chat = self.chat
         # A conversation takes a default expiry only when it is created.
         expiry = self._policy.model_dump(include={"ttl_seconds"}, exclude_unset=True)
-        fields = given(
+        fields = without_none(
             conversation_id=chat.id,
             messages=[],
             format=chat.format,

@@ -71,7 +71,7 @@ def damaged(what: str) -> DamagedData:
     return DamagedData(f"{what} is damaged: restore it from a backup, or erase what it belongs to")
 
 
-def known(row: Json, names: Collection[str]) -> Json:
+def check_fields(row: Json, names: Collection[str]) -> Json:
     """Return the row, or raise `NewerData` if it has a field that is not in `names`."""
     for name in row:
         if name not in names:
@@ -107,7 +107,7 @@ def dump_entry(entry: Entry, op: str | None = None, at: float | None = None) -> 
 
 
 def load_entry(row: Json, op: str = "", at: float = 0.0) -> Entry:
-    _check_format(known(row, _ENTRY_FIELDS)["format"])
+    _check_format(check_fields(row, _ENTRY_FIELDS)["format"])
     field_types.check(row, field_types.ENTRY)
     entry = Entry(
         seq=row["seq"],
@@ -145,7 +145,7 @@ def dump_record(record: Record) -> Json:
 
 
 def load_record(row: Json) -> Record:
-    op, at = known(row, _RECORD_FIELDS)["op"], row["at"] / 1000
+    op, at = check_fields(row, _RECORD_FIELDS)["op"], row["at"] / 1000
     checkpoint = None
     if "head" in row:
         checkpoint = Checkpoint(_load_head(row["head"]), _load_counters(row["tally"]))
@@ -176,7 +176,7 @@ def dump_summary(summary: Summary) -> Json:
 
 
 def load_summary(row: Json) -> Summary:
-    known(row, ("text", "through", "rollup", "cut", "stubbed_through"))
+    check_fields(row, ("text", "through", "rollup", "cut", "stubbed_through"))
     return Summary(
         text=row["text"],
         through=row["through"],
@@ -197,7 +197,7 @@ def _dump_counters(counters: Counters) -> Json:
 
 
 def _load_counters(row: Json) -> Counters:
-    known(row, ("last_seq", "messages", "appended_at", "receipts", "checkpoint_ops"))
+    check_fields(row, ("last_seq", "messages", "appended_at", "receipts", "checkpoint_ops"))
     return Counters(
         last_seq=row["last_seq"],
         messages=row["messages"],
@@ -260,8 +260,8 @@ _BLANK_HEAD = _head_fields(Head())
 
 
 def _load_head(stored: Json) -> Head:
-    row = _BLANK_HEAD | known(stored, _BLANK_HEAD)
-    model = known(row["summarising"], _BLANK_HEAD["summarising"])
+    row = _BLANK_HEAD | check_fields(stored, _BLANK_HEAD)
+    model = check_fields(row["summarising"], _BLANK_HEAD["summarising"])
     if row["id"] is not None:
         _check_format(row["format"])
     return Head(

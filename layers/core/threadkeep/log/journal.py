@@ -127,7 +127,7 @@ class Journal:
         """Return the newest state, fetching only the rows that this process has not seen."""
         return self._refresh(log).state
 
-    def using(self, log: str, use: Callable[[State], T]) -> T:
+    def read_log(self, log: str, use: Callable[[State], T]) -> T:
         """Apply `use` to the newest state, and retry if the archive is rewritten meanwhile."""
         state = self.read(log)
         while True:
@@ -286,7 +286,7 @@ class Journal:
             untouched = (head.epoch, head.removals) == (after.head.epoch, after.head.removals)
             return False if head.id and untouched else None
 
-        return self.using(log, is_archived)
+        return self.read_log(log, is_archived)
 
     def _refresh(self, log: str) -> _CachedLog:
         """Bring the cached log up to date, starting afresh if a sweep races the read."""
@@ -331,7 +331,7 @@ class Journal:
             if records or cached.state.position:
                 raise _RowsMissing
             return _CachedLog(checked_at=began)
-        state = cached.state.then(reversed(records))
+        state = cached.state.apply(reversed(records))
         return _CachedLog(state, tail, began, _resized(cached.size + size, cached.state, state))
 
     def _record(self, log: str, position: int, value: bytes) -> tuple[Record, int]:
@@ -339,7 +339,9 @@ class Journal:
         with codec.decoding(f"record {position} of the log {log}"):
             row = codec.unpack(value)
             if "spill" in row:
-                value = self._blobs.read(log, codec.known(row, ("v", "at", "op", "spill"))["spill"])
+                value = self._blobs.read(
+                    log, codec.check_fields(row, ("v", "at", "op", "spill"))["spill"]
+                )
                 row = codec.unpack(value)
             if "blank" in row:
                 raise _RowsMissing

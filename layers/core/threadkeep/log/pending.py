@@ -24,7 +24,7 @@ def needs_scrub(snapshot: Snapshot) -> bool:
 
 def needs_compaction(snapshot: Snapshot) -> bool:
     """Return whether a compaction was requested or is due. This may read the archive."""
-    return snapshot.exists and (snapshot.head.compact_now or snapshot.is_due())
+    return snapshot.exists and (snapshot.head.compact_now or snapshot.compaction_is_due())
 
 
 def owes_summary(snapshot: Snapshot) -> bool:
@@ -89,7 +89,7 @@ def needs_worker(snapshot: Snapshot) -> bool:
         return True
     if next_step_at(snapshot) is None:
         return False
-    return timers.set_for(snapshot.service.store, snapshot.log) <= snapshot.now
+    return timers.due_at(snapshot.service.store, snapshot.log) <= snapshot.now
 
 
 def _has_passed(time: float | None, now: float) -> bool:

@@ -15,7 +15,7 @@ def fingerprints(key: str | None, body: Any) -> tuple[str, str] | None:
     return names.fingerprint(jsonvalue.encode(key)), names.fingerprint(jsonvalue.canonical(body))
 
 
-def earlier(snapshot: Snapshot, request: tuple[str, str] | None) -> Receipt | None:
+def find_original(snapshot: Snapshot, request: tuple[str, str] | None) -> Receipt | None:
     """Return the original request's receipt if this request is a retry, or else None.
 
     Raise `Conflict` if the key was used with another body, or if the original has been erased.

@@ -72,7 +72,11 @@ class Segments:
 
     def page(self, log: str, node: Node) -> list[Node]:
         def parse(data: bytes) -> list[Node]:
-            return [*map(codec.load_node, codec.known(codec.unpack(data), ("v", "nodes"))["nodes"])]
+            return [
+                *map(
+                    codec.load_node, codec.check_fields(codec.unpack(data), ("v", "nodes"))["nodes"]
+                )
+            ]
 
         return self._load(log, node.name, parse)
 
@@ -88,7 +92,9 @@ class Segments:
 
     def summary(self, log: str, stored: EarlierSummary) -> Summary:
         def parse(data: bytes) -> Summary:
-            return codec.load_summary(codec.known(codec.unpack(data), ("v", "summary"))["summary"])
+            return codec.load_summary(
+                codec.check_fields(codec.unpack(data), ("v", "summary"))["summary"]
+            )
 
         return self._load(log, stored.name, parse)
 

@@ -18,10 +18,8 @@ from threadkeep.log.directory import Directory
 from threadkeep.log.journal import GRACE, LONGEST_STALL, Journal, new_op
 from threadkeep.log.keys import Keys, Principal
 from threadkeep.log.segments import Segments
-from threadkeep.log.snapshot import DEFAULT_FORMAT, Decide, Snapshot
+from threadkeep.log.snapshot import Decide, Snapshot
 from threadkeep.settings import Settings
-
-__all__ = ["DEFAULT_FORMAT", "Service", "Snapshot"]
 
 T = TypeVar("T")
 _Fields = tuple[tuple[str, Any], ...]
@@ -66,7 +64,7 @@ class Service:
         self.journal.on_spill = self.expect_stray_blobs
         self.directory = Directory(store, self.journal)
         self.keys = Keys(store, clock)
-        self._parts: dict[Any, Any] = {}
+        self._components: dict[Any, Any] = {}
 
     def policy_of(self, head: Head) -> Policy:
         """Layer the conversation's policy over the application's defaults and the operator's."""
@@ -74,11 +72,11 @@ class Service:
             self.settings.policy, tuple(head.default_policy.items()), tuple(head.policy.items())
         )
 
-    def part(self, make: Callable[["Service"], T]) -> T:
+    def component(self, make: Callable[["Service"], T]) -> T:
         """Return the shared result of `make(service)`, built on first use to keep starts fast."""
-        if make not in self._parts:
-            self._parts.setdefault(make, make(self))
-        part: T = self._parts[make]
+        if make not in self._components:
+            self._components.setdefault(make, make(self))
+        part: T = self._components[make]
         return part
 
     def wake_worker(self, subject: str, delay: float = 0) -> None:
@@ -104,16 +102,16 @@ class Service:
     def read(self, caller: Principal, conversation_id: str, use: Callable[[Snapshot], T]) -> T:
         """Check that the caller may reach the conversation, then act like `using`."""
         log = names.log_name(caller.tenant, conversation_id)
-        return self.using(log, lambda snapshot: use(snapshot.checked_for(caller)))
+        return self.read_log(log, lambda snapshot: use(snapshot.checked_for(caller)))
 
     def write(self, caller: Principal, conversation_id: str, decide: Decide) -> Snapshot:
         """Check that the caller may reach the conversation, then act like `commit`."""
         log = names.log_name(caller.tenant, conversation_id)
         return self.commit(log, lambda snapshot: decide(snapshot.checked_for(caller)))
 
-    def using(self, log: str, use: Callable[[Snapshot], T]) -> T:
+    def read_log(self, log: str, use: Callable[[Snapshot], T]) -> T:
         """Return the result of `use` on the newest snapshot. `use` may run more than once."""
-        return self.journal.using(log, lambda state: use(self._at(log, state, self.clock())))
+        return self.journal.read_log(log, lambda state: use(self._at(log, state, self.clock())))
 
     def commit(self, log: str, decide: Decide) -> Snapshot:
         """Store the change that `decide` returns, if any, and return the snapshot after it.

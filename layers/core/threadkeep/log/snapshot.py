@@ -38,8 +38,8 @@ class Snapshot:
     returns for `Service.commit` to store.
 
     Archived messages are read lazily, and raise `MissingBlob` if the worker has replaced their
-    segment since. Read them inside the function given to `Service.using` or `Service.commit`, which
-    then retries with a newer snapshot.
+    segment since. Read them inside the function given to `Service.read_log` or `Service.commit`,
+    which then retries with a newer snapshot.
     """
 
     service: "Service"
@@ -117,7 +117,7 @@ class Snapshot:
             just_appended=self.state.just_appended,
         )
 
-    def is_due(self) -> bool:
+    def compaction_is_due(self) -> bool:
         """Return whether the window is full or the log is crowded, so that compaction is due."""
         if self.state.is_crowded:
             return True
@@ -155,7 +155,7 @@ class Snapshot:
         """Build the change that adds one record, with a checkpoint, messages or both."""
         op = entries[0].append_id if entries else new_op()
         record = Record(op, self.now, checkpoint, entries, receipt)
-        return LogChange(record, self.state.then([record]), wake)
+        return LogChange(record, self.state.apply([record]), wake)
 
 
 Decide = Callable[[Snapshot], LogChange | None]

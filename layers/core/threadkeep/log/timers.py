@@ -13,7 +13,7 @@ def partition(subject: str) -> str:
     return f"{subject}/work"
 
 
-def set_for(store: Store, subject: str) -> float:
+def due_at(store: Store, subject: str) -> float:
     """Return the time that the timer is set for, or 0 if there is no timer."""
     return codec.number_in(store.get(partition(subject), KEY), "at")
 
@@ -24,7 +24,7 @@ def arm(store: Store, subject: str, at: float, now: float, *, fired: float | Non
     `fired` is the time of the timer that started the current job. That timer is used up, so it is
     replaced even if this process's clock says that it is still to come.
     """
-    armed = set_for(store, subject)
+    armed = due_at(store, subject)
     if not now < armed <= at or (fired and abs(armed - fired) < 0.01):
         # With `set` in it the value always changes, and only a change reaches DynamoDB's stream.
         store.put(partition(subject), KEY, codec.pack({"at": at, "set": now}), wake_at=at)

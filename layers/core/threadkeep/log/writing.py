@@ -134,7 +134,7 @@ def _leaves_work(before: Snapshot, after: Snapshot) -> bool:
     if after.state.counters.appended_at - before.state.counters.appended_at >= limits.PAUSE_SECONDS:
         return True
     reminder = before.state.at // _REMIND_SECONDS != after.state.at // _REMIND_SECONDS
-    return after.is_due() and (reminder or not before.is_due())
+    return after.compaction_is_due() and (reminder or not before.compaction_is_due())
 
 
 def _settings(head: Head) -> tuple[object, ...]:

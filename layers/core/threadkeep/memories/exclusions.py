@@ -6,7 +6,8 @@ back.
 
 from threadkeep.core import names
 from threadkeep.log import codec
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.search.scopes import Identity, key_of
 
 

@@ -10,7 +10,7 @@ from threadkeep.concurrency import no_fork
 from threadkeep.core.compactor import InputTooLong, ModelFailure
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import DamagedData, NewerData, describe
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.memories import exclusions, rules
 from threadkeep.memories.extractor import line_of, propose
 from threadkeep.memories.proposals import Finding, findings, merge
@@ -109,7 +109,7 @@ def _extract(snapshot: Snapshot, progress: ExtractionProgress, facts: Facts) -> 
         def edit(memories: MemoriesById) -> None:
             nonlocal is_stale
             # Any erase discards the reply, since even an uncited message may have shaped it.
-            is_stale = service.using(snapshot.log, lambda now: _has_lost_messages(now, snapshot))
+            is_stale = service.read_log(snapshot.log, lambda now: _has_lost_messages(now, snapshot))
             if not is_stale:
                 excluded = exclusions.excluded(snapshot)
                 _merge_all(user_memories, memories, [f for f in found if not _cites(f, excluded)])

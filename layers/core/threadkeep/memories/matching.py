@@ -33,7 +33,7 @@ def matching(
     """Return the memories whose current text matches the query, best first."""
     if not memories:
         return []
-    keywords = service.part(_Indexes).of(
+    keywords = service.component(_Indexes).of(
         user_memories.user, [memory.current.text for memory in memories]
     )
     text = words.prepared(query)

@@ -40,12 +40,12 @@ def dump(memories: Iterable[UserMemory]) -> Json:
 
 def load(page: Json) -> list[UserMemory]:
     """Parse a page. Raise NewerData for a field or kind that this release does not know."""
-    for row in codec.known(page, ("v", _INHERITS_SOURCES, "memories"))["memories"]:
-        codec.known({row["kind"]: None}, ("observation", "profile", "fact"))
-        for value in codec.known(row, ("id", "kind", "values"))["values"]:
-            codec.known(value, ("text", "sources", "stated_at", "confirmed_at"))
+    for row in codec.check_fields(page, ("v", _INHERITS_SOURCES, "memories"))["memories"]:
+        codec.check_fields({row["kind"]: None}, ("observation", "profile", "fact"))
+        for value in codec.check_fields(row, ("id", "kind", "values"))["values"]:
+            codec.check_fields(value, ("text", "sources", "stated_at", "confirmed_at"))
             for source in value["sources"]:
-                codec.known(
+                codec.check_fields(
                     source, ("conversation_id", "seq", "repeat", "epoch", "created_at", "removals")
                 )
     return load_known_fields(page)

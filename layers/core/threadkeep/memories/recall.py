@@ -3,7 +3,7 @@
 from itertools import chain, islice, zip_longest
 
 from threadkeep.core.context import Recollection
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.memories.matching import matching
 from threadkeep.memories.rules import UserMemory
 from threadkeep.memories.user_memories import UserMemories
@@ -55,7 +55,7 @@ def _turns(snapshot: Snapshot, user_id: str | None, query: str, budget: int) -> 
         first = first_seen_in.setdefault(hit.passage.text, hit.conversation_id)
         return first != hit.conversation_id or is_live(hit)
 
-    finder, request = snapshot.service.part(Finder), SearchRequest(query, _TURNS, is_uncounted)
+    finder, request = snapshot.service.component(Finder), SearchRequest(query, _TURNS, is_uncounted)
     if user_id is None:
         hits = finder.in_conversation(snapshot, request) if here else []
     else:

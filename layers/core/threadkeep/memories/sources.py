@@ -4,7 +4,8 @@ from collections.abc import Collection
 from functools import partial
 
 from threadkeep.core import names
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.memories import rules
 from threadkeep.memories.rules import SourceMessage, SourceStatus, UserMemory
 from threadkeep.search.parallel import fetch_all

@@ -3,7 +3,8 @@
 from threadkeep import telemetry
 from threadkeep.core.head import Cleanup
 from threadkeep.log.journal import GRACE
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.memories import cursors, exclusions, extraction
 from threadkeep.memories.cursors import Cursor, cursor_of
 from threadkeep.memories.extraction import ExtractionProgress
@@ -98,7 +99,7 @@ class Upkeep(Follower):
         if cursor is None or cursor.identity.epoch == cleanup.epoch:
             cursors.remove(self._service, snapshot.log)
 
-    def tend(self, user: str) -> bool:
+    def run_user_job(self, user: str) -> bool:
         """Run one step of a user's job, and return whether there is more to do.
 
         It continues a rebuild and embeds one more pack. Once no pack is left to embed, it removes

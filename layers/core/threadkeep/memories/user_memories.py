@@ -10,11 +10,11 @@ from typing import TypeVar
 from threadkeep.concurrency import Cache
 from threadkeep.core import limits, names
 from threadkeep.core.errors import DamagedData, NewerData
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.memories import exclusions, pages, rules, salvage, sources
 from threadkeep.memories.rules import Edit, MemoriesById, UserMemory
 from threadkeep.memories.user_list import UserListRow
-from threadkeep.memories.user_list import users as users
 from threadkeep.search.blob_list import (
     Blob,
     BlobList,
@@ -61,7 +61,7 @@ class UserMemories:
         revision = self.blob_list.read(expected=self._list_row.exists)
         with self._reporting_damage():
             return [
-                memory for page in self.blob_list.using(self._pages, revision) for memory in page
+                memory for page in self.blob_list.read_log(self._pages, revision) for memory in page
             ]
 
     def surviving(self, memories: Collection[UserMemory]) -> list[UserMemory]:
@@ -162,7 +162,7 @@ class UserMemories:
 
     def reading(self, conversation_id: str, use: Callable[[Snapshot], T]) -> T:
         """Call `use` with a snapshot of a conversation in this user's tenant."""
-        return self._service.using(log_of(self.user, names.digest(conversation_id)), use)
+        return self._service.read_log(log_of(self.user, names.digest(conversation_id)), use)
 
     @contextmanager
     def _reporting_damage(self) -> Iterator[None]:
@@ -178,7 +178,9 @@ class UserMemories:
 
     def _pages(self, revision: Revision) -> list[list[UserMemory]]:
         return fetch_all(
-            self._service, partial(self._service.part(_Pages).get, self.blob_list), revision.blobs
+            self._service,
+            partial(self._service.component(_Pages).get, self.blob_list),
+            revision.blobs,
         )
 
     def _edited(self, edit: Edit, revision: Revision) -> Contents:

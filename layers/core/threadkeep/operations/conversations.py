@@ -19,7 +19,8 @@ from threadkeep.log.blobs import MissingBlob
 from threadkeep.log.directory import DirectoryRow
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations import inputs
 from threadkeep.operations.operation import (
     About,

@@ -12,7 +12,8 @@ from threadkeep.core.errors import InvalidRequest
 from threadkeep.log import editing
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.conversations import Status
 from threadkeep.operations.history import AboutMessage
 from threadkeep.operations.operation import About, Id, Seq, operation
@@ -85,7 +86,7 @@ def pin(service: Service, caller: Principal, request: AboutMessage) -> Status:
         # Build a context now, so that a pin that does not fit the budget is refused. If it were
         # stored, every later context would fail.
         build_context(after.transcript(), after.policy, counter=service.counter)
-        return change._replace(wake=after.is_due())
+        return change._replace(wake=after.compaction_is_due())
 
     return Status.of(service.write(caller, request.conversation_id, decide))
 

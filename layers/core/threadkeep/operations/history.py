@@ -9,7 +9,8 @@ from threadkeep.core import jsonvalue, limits
 from threadkeep.core.entry import Entry
 from threadkeep.core.reply import Reply
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.operation import About, Id, Seq, Time, operation, time_of
 from threadkeep.operations.paging import fill_page
 

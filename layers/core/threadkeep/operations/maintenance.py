@@ -13,7 +13,8 @@ from threadkeep.core.reply import Reply
 from threadkeep.log import pending, timers
 from threadkeep.log.journal import LogChange
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.operation import Id, Request, operation
 
 _MAX_DUE_WAKE_UPS = 10_000
@@ -48,7 +49,7 @@ def redrive(service: Service, caller: Principal, request: Redrive) -> Redriven:
         # A damaged conversation must not stop the others. Reading its status reports the damage.
         with suppress(*UNREADABLE):
             service.commit(log, _retry_now)
-            if log not in requeued and service.using(log, pending.needs_worker):
+            if log not in requeued and service.read_log(log, pending.needs_worker):
                 service.wake_worker(log)
                 requeued.add(log)
         checked, last = checked + 1, row.id

@@ -12,13 +12,14 @@ from threadkeep.core.errors import Conflict, InvalidRequest, NotFound, TooLarge
 from threadkeep.core.reply import Reply
 from threadkeep.log import erasure_tokens
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.memories import lineage, rules
 from threadkeep.memories.rules import Kind, MemoriesById, SourceMessage, UserMemory, Value
 from threadkeep.memories.sources import source_of
 from threadkeep.memories.user_memories import UserMemories, new_id
 from threadkeep.operations.conversations import Deleted
-from threadkeep.operations.operation import Id, Seq, Time, operation, time_of, user_for
+from threadkeep.operations.operation import Id, Seq, Time, operation, time_of
 from threadkeep.operations.paging import fill_page
 from threadkeep.operations.search import WELL_FORMED, Query
 from threadkeep.operations.users import AboutUser
@@ -201,7 +202,6 @@ def delete_memory(service: Service, caller: Principal, request: AboutMemory) -> 
 
 
 def _user_memories(service: Service, caller: Principal, request: AboutUser) -> UserMemories:
-    user_for(caller, request.user_id)
     return UserMemories(service, names.user_name(names.slug(caller.tenant), request.user_id))
 
 

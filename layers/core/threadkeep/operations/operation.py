@@ -111,10 +111,10 @@ class Operation(Generic[RequestT, ReplyT]):
         try:
             return self.request.model_validate(fields, strict=strict)
         except ValidationError as error:
-            raise invalid(error) from None
+            raise invalid_request(error) from None
 
 
-def invalid(error: ValidationError) -> InvalidRequest:
+def invalid_request(error: ValidationError) -> InvalidRequest:
     """Turn pydantic's first complaint into an error that names the field but not its value."""
     problem = error.errors(include_url=False, include_input=False)[0]
     steps = (f"[{step}]" if isinstance(step, int) else f".{step[:100]}" for step in problem["loc"])
@@ -174,8 +174,3 @@ def operation(
         )
 
     return declare
-
-
-def user_for(caller: Principal, user_id: str | None) -> str | None:
-    """Return the user that a call is for. Raise `Forbidden` if a user's key names another user."""
-    return caller.naming(user_id).named_user

@@ -10,8 +10,9 @@ from threadkeep.core.entry import well_formed
 from threadkeep.core.errors import InvalidRequest
 from threadkeep.core.reply import Reply
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
-from threadkeep.operations.operation import Id, Request, Time, operation, time_of, user_for
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
+from threadkeep.operations.operation import Id, Request, Time, operation, time_of
 from threadkeep.search.passages import Found
 
 # Text that a client cut in the middle of an emoji is repaired, not refused.
@@ -48,7 +49,7 @@ def search(service: Service, caller: Principal, request: Search) -> Hits:
     with no_fork():
         from threadkeep.search.finder import Finder, SearchRequest
 
-    finder, user_id = service.part(Finder), user_for(caller, request.user_id)
+    finder, user_id = service.component(Finder), caller.named_user
     wanted = SearchRequest(request.query, request.limit)
 
     def within(snapshot: Snapshot) -> Hits:

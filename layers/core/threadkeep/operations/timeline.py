@@ -19,7 +19,8 @@ from threadkeep.core.parts import Kind, Part, Role
 from threadkeep.core.reply import Reply
 from threadkeep.core.tokens import Meter
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.operation import About, Seq, Time, operation, time_of
 from threadkeep.operations.paging import fill_page
 

@@ -17,7 +17,8 @@ from threadkeep.formats import FORMATS, check_message
 from threadkeep.log import erasure_tokens, guest_forks, restoring
 from threadkeep.log.journal import new_op
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.log.writing import Addition
 from threadkeep.operations import inputs
 from threadkeep.operations.operation import (
@@ -26,7 +27,7 @@ from threadkeep.operations.operation import (
     Request,
     Seq,
     Time,
-    invalid,
+    invalid_request,
     operation,
     time_of,
 )
@@ -308,7 +309,7 @@ def _policy(fields: dict[str, Any]) -> dict[str, Any]:
     try:
         return Policy.model_validate(fields).model_dump(exclude_unset=True)
     except ValidationError as error:
-        raise InvalidRequest(f"policy.{invalid(error)}", "policy") from None
+        raise InvalidRequest(f"policy.{invalid_request(error)}", "policy") from None
 
 
 def _source_state(progress: Progress) -> restoring.SourceState:

@@ -18,7 +18,8 @@ from threadkeep.formats import FORMATS
 from threadkeep.log import erasure_tokens, receipts, writing
 from threadkeep.log.journal import LogChange, new_op
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import DEFAULT_FORMAT, Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import DEFAULT_FORMAT, Snapshot
 from threadkeep.operations import inputs
 from threadkeep.operations.operation import About, Id, IdempotencyKey, Seq, Time, operation
 from threadkeep.operations.search import Query
@@ -140,7 +141,7 @@ def append(service: Service, caller: Principal, request: Append) -> Appended:
         answers.append(Appended(first_seq=first_seq, last_seq=last_seq, context=context))
 
     def decide(snapshot: Snapshot) -> LogChange | None:
-        if earlier := receipts.earlier(snapshot, receipt):
+        if earlier := receipts.find_original(snapshot, receipt):
             answer(snapshot, earlier.first_seq, earlier.last_seq)
             return None
         format = _format_of(snapshot, request.format)

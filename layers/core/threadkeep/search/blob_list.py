@@ -95,7 +95,7 @@ class Revision(NamedTuple):
             with codec.decoding(row.key):
                 stored = codec.unpack(row.value)
                 blobs = tuple(map(_load_blob, stored["blobs"]))
-                codec.known(stored, ("v", "blobs", "build", "unannounced"))
+                codec.check_fields(stored, ("v", "blobs", "build", "unannounced"))
         except (DamagedData, NewerData) as error:
             return cls(position, is_unreadable=True, newer=_upgrade_message(error))
         build = Build(str(stored.get("build", "")), bool(stored.get("unannounced")))
@@ -178,7 +178,7 @@ class BlobList:
             where = self._archive.locate(self.name, blob.name)
             raise Unreadable(where, _upgrade_message(error)) from None
 
-    def using(self, use: Callable[[Revision], T], revision: Revision | None = None) -> T:
+    def read_log(self, use: Callable[[Revision], T], revision: Revision | None = None) -> T:
         """Call `use` with the newest revision, and retry if a writer replaces a blob meanwhile."""
         revision = revision or self.read()
         while True:
@@ -215,7 +215,7 @@ class BlobList:
 
         deadline = time.monotonic() + _CONTENTION_SECONDS
         while True:
-            is_done = attempt(self.read()) if repairing else self.using(attempt)
+            is_done = attempt(self.read()) if repairing else self.read_log(attempt)
             if is_done:
                 return
             if time.monotonic() > deadline:
@@ -238,7 +238,7 @@ class BlobList:
 
     def collect(self) -> None:
         """Remove the unlisted blobs that crashed writers left."""
-        revision = self.using(lambda revision: revision)
+        revision = self.read_log(lambda revision: revision)
         if revision.position:
             self._remove_unlisted(self._archive.names(self.name), revision)
             self._store.purge()

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from threadkeep.concurrency import Cache, Lock, no_fork
 from threadkeep.core import limits, names
 from threadkeep.core.ports import Row
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.search import packs
 from threadkeep.search.blob_list import REVISIONS, Revision, Unreadable
 from threadkeep.search.corpus import Corpus, IndexedConversation
@@ -176,7 +177,7 @@ class _ScopeSearcher:
         revision_row = rows[-1] if len(rows) > len(active) else None
         if self._revision is None or revision_row != self._revision_row:
             try:
-                self._revision = self._blob_list.using(
+                self._revision = self._blob_list.read_log(
                     self._load, Revision.of(revision_row) if revision_row else None
                 )
             except Unreadable as unreadable:
@@ -212,7 +213,7 @@ class _ScopeSearcher:
 
         def read(log: str) -> _LogUpdate:
             if log == required:
-                return self._service.using(log, self._update_from)
+                return self._service.read_log(log, self._update_from)
             return unless_unreadable(self._service, log, self._update_from) or _LogUpdate()
 
         corpus, size = self.corpus, self.corpus.size
@@ -264,7 +265,7 @@ class _ScopeSearcher:
             islice(filter(corpus.unembedded.__contains__, newest), _EMBEDDED_IN_A_SEARCH)
         )
         texts = [text, *(corpus.ranking.passages[number].text for number in numbers)]
-        vector, *passage_vectors = self._service.part(Embedder).embed(
+        vector, *passage_vectors = self._service.component(Embedder).embed(
             texts, _EMBEDDING_SECONDS
         ) or [b""]
         corpus.embed(dict(zip(numbers, passage_vectors, strict=False)))

@@ -18,7 +18,8 @@ from threadkeep.concurrency import no_fork
 from threadkeep.core import limits, names
 from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.log.journal import GRACE
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.search import packs
 from threadkeep.search.blob_list import Blob, Build, Contents, NewBlob, Revision, Unreadable
 from threadkeep.search.packs import PassageRun
@@ -81,7 +82,7 @@ class Indexer:
     def build_id(self) -> str:
         """Return the id of the current build. Whatever was added to an earlier build is gone."""
         try:
-            return self._blob_list.using(lambda revision: revision.build.id)
+            return self._blob_list.read_log(lambda revision: revision.build.id)
         except Unreadable as unreadable:
             return self.recover(unreadable)
 
@@ -114,7 +115,7 @@ class Indexer:
                 self._service.wake_worker(snapshot.log)
 
         with self._rebuilding_if_unreadable():
-            build = self._blob_list.using(lambda revision: revision.build)
+            build = self._blob_list.read_log(lambda revision: revision.build)
             if build.is_unannounced:
                 logs = list(self._service.directory.logs(self._scope))
                 fetch_all(self._service, partial(unless_unreadable, self._service, use=wake), logs)
@@ -219,14 +220,14 @@ class Indexer:
         return None
 
     def _read_snapshot(self, log: str) -> Snapshot:
-        return self._service.using(log, lambda snapshot: snapshot)
+        return self._service.read_log(log, lambda snapshot: snapshot)
 
     def scrub(self, log: str) -> None:
         """Remove from the index every message that this log no longer has."""
 
         def decide(revision: Revision) -> Contents:
             try:
-                return self._service.using(log, partial(self._scrubbed, revision))
+                return self._service.read_log(log, partial(self._scrubbed, revision))
             except DamagedData:  # Its remaining messages are unknown, so none of them is kept.
                 return self._scrubbed(revision, self._read_snapshot(log), is_damaged=True)
 
@@ -288,7 +289,7 @@ class Indexer:
             return True
 
         with self._rebuilding_if_unreadable():
-            return bool(self._label) and self._blob_list.using(step)
+            return bool(self._label) and self._blob_list.read_log(step)
         return False
 
     def _load(self, blob: Blob) -> list[PassageRun]:
@@ -302,7 +303,7 @@ class Indexer:
             from threadkeep.search.embedder import Embedder
 
         texts = [passage.text for run in runs for passage in run.passages if passage.is_embedded]
-        vectors = self._service.part(Embedder).embed(texts, _EMBEDDING_SECONDS)
+        vectors = self._service.component(Embedder).embed(texts, _EMBEDDING_SECONDS)
         if vectors is None:
             return None
         remaining = iter(vectors)

@@ -10,8 +10,8 @@ from itertools import accumulate, compress
 from typing import NamedTuple
 
 from threadkeep.core import limits, names
-from threadkeep.log.codec import Json, known
-from threadkeep.log.service import Snapshot
+from threadkeep.log.codec import Json, check_fields
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.search.availability import can_embed_with
 from threadkeep.search.blob_list import Blob, NewBlob
 from threadkeep.search.passages import Passage, passages_of
@@ -99,11 +99,11 @@ def dump(runs: Sequence[PassageRun], label: str) -> NewBlob:
 
 
 def load(pack: Json) -> list[PassageRun]:
-    return [_load_run(row) for row in known(pack, ("v", "runs"))["runs"]]
+    return [_load_run(row) for row in check_fields(pack, ("v", "runs"))["runs"]]
 
 
 def _load_run(row: Json) -> PassageRun:
-    known(row, ("conversation_id", "life", "removals", "through", "passages", "vectors"))
+    check_fields(row, ("conversation_id", "life", "removals", "through", "passages", "vectors"))
     epoch, created_at = row["life"]
     return PassageRun(
         conversation_id=row["conversation_id"],

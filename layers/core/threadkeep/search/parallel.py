@@ -21,7 +21,7 @@ class _FastestRoundTrip:
 
 def record_round_trip(service: Service, seconds: float) -> None:
     """Record how long a read took, so that `fetch_all` can tell whether the store is local."""
-    fastest = service.part(_FastestRoundTrip)
+    fastest = service.component(_FastestRoundTrip)
     fastest.seconds = min(fastest.seconds, seconds)
 
 
@@ -31,7 +31,7 @@ def fetch_all(service: Service, fetch: Callable[[T], R], items: Collection[T]) -
     Threads hide a network's latency. They are not used for a local store, where they cost more than
     the reads.
     """
-    if len(items) < 2 or service.part(_FastestRoundTrip).seconds < _LOCAL_STORE_SECONDS:
+    if len(items) < 2 or service.component(_FastestRoundTrip).seconds < _LOCAL_STORE_SECONDS:
         return [fetch(item) for item in items]
     with ThreadPoolExecutor(_THREADS) as pool:
         return list(pool.map(fetch, items))

@@ -13,7 +13,8 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.errors import DamagedData, NewerData
 from threadkeep.core.head import Head, Node
 from threadkeep.log.directory import active_partition
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.search.blob_list import BlobList
 from threadkeep.search.parallel import fetch_all
 
@@ -70,7 +71,7 @@ def unless_unreadable(service: Service, log: str, use: Callable[[Snapshot], T]) 
     One conversation's damage must not stop work on the whole user.
     """
     try:
-        return service.using(log, use)
+        return service.read_log(log, use)
     except (DamagedData, NewerData):
         return None
 

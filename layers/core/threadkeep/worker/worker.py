@@ -86,7 +86,7 @@ class Worker:
         def check(snapshot: Snapshot) -> bool:
             return not snapshot.exists or bool(snapshot.head.cleanups or snapshot.head.hidden)
 
-        return not names.is_user(subject) and self.service.using(subject, check)
+        return not names.is_user(subject) and self.service.read_log(subject, check)
 
     def erase(self, subject: str) -> None:
         """Take only the steps that remove text. They call no model and need no lease.
@@ -102,7 +102,7 @@ class Worker:
     def _erase(self, subject: str) -> None:
         snapshot = None
         while not snapshot:
-            snapshot = self.service.using(subject, self._take_erasure_step)
+            snapshot = self.service.read_log(subject, self._take_erasure_step)
         if snapshot.head.scrub_below:
             sweep(snapshot)  # An earlier attempt may have died between its commit and its sweep.
         if (expires_at := snapshot.state.expires_at) is not None:
@@ -159,13 +159,13 @@ class Worker:
                         timers.disarm(self.service.store, subject)
                     return False
                 continue
-            snapshot = self.service.using(
+            snapshot = self.service.read_log(
                 subject, partial(self._take_next_step, retry_now=retry_now)
             )
             retry_now = False
             taken += 1
             if not snapshot and taken % _STEPS_BETWEEN_SWEEPS == 0:
-                self.service.using(subject, self._sweep_and_follow)
+                self.service.read_log(subject, self._sweep_and_follow)
             if snapshot and self._finish(snapshot, fired, check_blobs=check_blobs):
                 return self._is_failing(snapshot)
         self.service.wake_worker(subject)

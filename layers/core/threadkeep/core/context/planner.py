@@ -239,7 +239,9 @@ class Planner:
 
         def is_due(index: int) -> bool:
             load = load_before(index + 1)
-            is_full = load.tokens + overrun > HIGH * room or load.messages > _HIGH_COUNT * self.count
+            is_full = (
+                load.tokens + overrun > HIGH * room or load.messages > _HIGH_COUNT * self.count
+            )
             return is_full or load.size > MAX_LIVE_BYTES or load.entries > self.reader.max_entries
 
         first = max(due_from, marks.start, stubs_end - 1)

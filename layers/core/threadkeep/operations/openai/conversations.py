@@ -20,7 +20,8 @@ from threadkeep.core.reply import Reply
 from threadkeep.log import editing, receipts, writing
 from threadkeep.log.journal import LogChange, new_op
 from threadkeep.log.keys import Principal
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations import inputs
 from threadkeep.operations.conversations import Status
 from threadkeep.operations.openai import listing
@@ -104,7 +105,7 @@ def create_conversation(service: Service, caller: Principal, request: Create) ->
     conversation_id = request.id or f"conv_{suffix}"
 
     def decide(snapshot: Snapshot) -> LogChange | None:
-        if receipts.earlier(snapshot, receipt):
+        if receipts.find_original(snapshot, receipt):
             return None
         if snapshot.exists:
             raise Conflict("id: a conversation with this id exists", "id")
@@ -130,7 +131,7 @@ def add_items(service: Service, caller: Principal, request: AddItems) -> ItemLis
 
     def decide(snapshot: Snapshot) -> LogChange | None:
         nonlocal added
-        earlier = receipts.earlier(snapshot, receipt)
+        earlier = receipts.find_original(snapshot, receipt)
         snapshot.required()
         first_seq = earlier.first_seq if earlier else snapshot.check_seq(None) + 1
         added = _entries(snapshot, items, first_seq)

@@ -21,7 +21,8 @@ from threadkeep.core.head import Cleanup
 from threadkeep.core.parts import Message
 from threadkeep.log import codec
 from threadkeep.log.journal import key_of
-from threadkeep.log.service import Service, Snapshot
+from threadkeep.log.service import Service
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.openai.items import RESPONSES, kind_of
 from threadkeep.worker.followers import Follower
 
@@ -109,7 +110,7 @@ class Ids:
     def _seqs_by_id(self) -> dict[str, list[int]]:
         """Bring the ledger up to date, and return the seqs that have had each supplied id."""
         prefix = f"{key_of(self._snapshot.head.epoch)}.{self._tag}."
-        ledgers = self._snapshot.service.part(_LedgerCache)
+        ledgers = self._snapshot.service.component(_LedgerCache)
         ledger = ledgers.get(self._snapshot.log, prefix)
         with ledger.lock:
             while ledger.through < self._snapshot.state.counters.last_seq and self._extend(ledger):

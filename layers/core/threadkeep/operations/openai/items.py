@@ -9,7 +9,7 @@ from threadkeep.core.context.groups import MAX_STEP, group_at
 from threadkeep.core.entry import Entry
 from threadkeep.core.parts import Message, Part
 from threadkeep.formats import FORMATS
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 
 RESPONSES = FORMATS["openai-responses"]
 

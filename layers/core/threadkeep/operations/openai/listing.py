@@ -10,7 +10,7 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.errors import Conflict, NotFound
 from threadkeep.core.parts import Message
 from threadkeep.log.segments import LAST
-from threadkeep.log.service import Snapshot
+from threadkeep.log.snapshot import Snapshot
 from threadkeep.operations.openai.ids import Ids, Place
 from threadkeep.operations.openai.items import RESPONSES, completed, items_of
 

@@ -1,16 +1,14 @@
-"""What a message costs."""
+"""Counts the tokens of a whole message: its text, its attachments and its framing."""
 
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import Protocol
 
-from threadkeep.core.attachments import extent_of
 from threadkeep.core.entry import Entry
-from threadkeep.core.estimate import count_text
 from threadkeep.core.parts import Media
 from threadkeep.core.policy import Tokenizer
-
-__all__ = ["Meter", "TokenCounter", "count_text", "meter_for"]
+from threadkeep.core.tokens.attachments import extent_of
+from threadkeep.core.tokens.estimate import count_text
 
 _MESSAGE_TOKENS = 4
 _CALL_TOKENS = 4

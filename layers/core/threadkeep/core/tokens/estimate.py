@@ -10,8 +10,8 @@ from functools import cache
 from math import ceil
 from zlib import adler32, decompress
 
-from threadkeep.core import weights
-from threadkeep.core.ngrams import PAIRS, SPELLING, TRIPLES, digit_splits, split
+from threadkeep.core.tokens import weights
+from threadkeep.core.tokens.ngrams import PAIRS, SPELLING, TRIPLES, digit_splits, split
 
 _PAIRS, _TRIPLES, _SPELLING = (
     bytes.fromhex(table).ljust(256, b"\0")

@@ -8,7 +8,7 @@ from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from typing import NamedTuple
 
 from threadkeep.core.parts import Media
-from threadkeep.core.pdf import count_pages
+from threadkeep.core.tokens.pdf import count_pages
 
 # Low rates, so that a recording with no length in its header is taken to be long.
 _BYTES_A_SECOND = {"audio": 4_000, "video": 32_000}
