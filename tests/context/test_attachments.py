@@ -67,8 +67,8 @@ def cost(data, format="gemini", mime="application/pdf", **options):
 
 
 def about(tokens):
-    """The message and the attachment's label add a few tokens."""
-    return pytest.approx(tokens + 10, abs=10)
+    """The message, the attachment's label and any text that a format requires add a few tokens."""
+    return pytest.approx(tokens + 15, abs=15)
 
 
 @pytest.mark.parametrize("format", FORMAT_NAMES)
@@ -96,7 +96,7 @@ def test_bare_base64_counts_too():
 @pytest.mark.parametrize("format", FORMAT_NAMES)
 def test_a_pdf_is_sent_only_if_its_pages_fit(format, to):
     messages = [message([block(pdf(90), format)], format)]
-    small = plain.context(messages, format=format, to=to)
+    small = plain.context(messages, Policy(max_tokens=16_000), format=format, to=to)
     assert "[document left out]" in str(small.messages)
     large = plain.context(messages, Policy(max_tokens=200_000), format=format, to=to)
     assert large.tokens == about(90 * PAGE)
@@ -114,7 +114,7 @@ def test_a_pdf_from_a_tool_counts_and_gives_way(fetched):
         steps = [{"role": "assistant", "content": [call | {"type": "server_tool_use"}, result]}]
     messages = [{"role": "user", "content": "Read it."}, *steps]
     assert plain.count_tokens(messages, format="anthropic") > 90 * PAGE
-    context = plain.context(messages, format="anthropic")
+    context = plain.context(messages, Policy(max_tokens=16_000), format="anthropic")
     assert context.tokens <= 16_000
     assert document["source"]["data"] not in str(context.messages)
 
