@@ -231,3 +231,29 @@ def test_after_a_commit_another_turn_stays_out_of_this_ones_steps(make_memory, o
         assert user("Refund order 1.") in turn.messages
         assert turn.messages[-2:] == step("b")
         assert not any(message in turn.messages for message in small_talk(99))
+
+
+def test_another_turn_stays_out_however_long_this_one_runs_on(memory):
+    chat = memory.conversation("c", policy=Policy(max_tokens=2_000))
+    with chat.turn("Migrate the database.") as turn:
+        turn.commit()
+        chat.append([user("Tell me a joke."), assistant("Knock knock.")])
+        for number in range(60):
+            turn.add(read(number, sentences=20))
+            turn.commit()
+            memory.drain()
+            assert user("Migrate the database.") in turn.messages
+            assert "joke" not in dumped(turn.context())
+
+
+def test_a_built_in_tools_call_is_never_rewritten_as_a_stub(memory):
+    def patch(id):
+        return [
+            {"type": "custom_tool_call", "call_id": id, "name": "patch", "input": PROSE * 20},
+            {"type": "custom_tool_call_output", "call_id": id, "output": PROSE * 20},
+        ]
+
+    chat = memory.conversation("c", format="openai-responses", policy=Policy(max_tokens=4_000))
+    contexts = run(memory, chat, [[user("Go.")], *(patch(f"c{n}") for n in range(30))])
+    assert contexts[-1].report.rolled_up
+    assert not any("function_call" in dumped(context) for context in contexts)

@@ -198,6 +198,17 @@ class TestPlain:
         assert asked == sorted(asked)
         assert "Ship order ZX-48213 to Oslo." in dumped(context)
 
+    def test_what_the_user_said_beside_a_result_stays_after_the_request(self):
+        format = "anthropic"
+        summary, messages = "", [user("Delete it all.", format), *step("a", format)]
+        messages[-1]["content"].append({"type": "text", "text": "STOP."})
+        for number in range(80):
+            messages += step(f"c{number}", format)
+            summary, messages = plain.compact(messages, self.POLICY, summary=summary, format=format)
+        shown = dumped(plain.context(messages, self.POLICY, summary=summary, format=format))
+        assert summary
+        assert shown.rindex("STOP.") > shown.rindex("Delete it all.")
+
     def test_an_empty_summary_is_refused(self):
         with pytest.raises(InvalidRequest, match="empty summary"):
             plain.compact(chat(100), self.POLICY, summarise=lambda *_: " ")

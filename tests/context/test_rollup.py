@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.context.support import Log
 from tests.support.histories import FORMAT_NAMES, assistant, calls, chat, results, step, user
-from threadkeep.core.rollup import layout, roll_up, up_to
+from threadkeep.core.rollup import layout, only_from, roll_up
 from threadkeep.core.tokens import count_text
 
 
@@ -130,6 +130,98 @@ def test_the_only_edit_outlasts_hundreds_of_reads():
     assert "apply(path=db/pool.py" in rolled(edit, *reads, tokens=400)
 
 
+def test_a_new_value_is_shown_under_its_key_although_the_user_named_it():
+    text = rolled(
+        [
+            user("Put it on card_9921."),
+            *tool("get_booking", {"id": "QX7P2L"}, BOOKING),
+            *tool("get_booking", {"id": "QX7P2L"}, BOOKING | {"payment": "card_9921"}),
+        ]
+    )
+    assert text.index("payment: card_9921") > text.index("payment: card_4421")
+
+
+ORDERS = [
+    {"id": f"W100{number}", "customer": "Alice Wong of the northern branch", "total": total}
+    for number, total in enumerate(["50.50", "720.25", "50.50"])
+]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        json.dumps(ORDERS),
+        json.dumps({order["id"]: order for order in ORDERS}),
+        *(
+            "\n".join(
+                edge + mark.join(row) + edge for row in [ORDERS[0], *map(dict.values, ORDERS)]
+            )
+            for edge, mark in [("", ","), ("", "\t"), ("|", " | ")]
+        ),
+    ],
+)
+def test_a_field_names_its_record(output):
+    text = rolled([user("Refund W1001."), *tool("list_orders", {}, output)], tokens=600)
+    assert all(f"{order['id']}/total: {order['total']}" in text for order in ORDERS)
+
+
+FILLER = "\nThis line makes the result long enough that it counts as a lookup, not as an action."
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "-1,250.40",
+        "-$300.00",
+        "1.249,99",
+        "12 500,00",
+        "DE89 3704 0044 0532 0130 00",
+        "+49 30 9018 2000",
+        r"C:\Users\ana\final_v2.xlsx",
+        "arn:aws:iam::123456789012:role/deploy-prod",
+        "ghcr.io/acme/api:v2.14.1",
+        "postgres://app@db.internal:5432/shop",
+        "tests/test_a.py::test_b",
+        "fe80::1ff:fe23:4567:890a",
+        "eyJpZCI6MTIzfQ==",
+    ],
+)
+def test_a_value_in_prose_is_kept_whole(value):
+    assert rolled(tool("show", {}, f"Wert: {value}{FILLER * 2}")).endswith(value)
+
+
+@pytest.mark.parametrize("value", ['"Smith, John"', "19.90", "0.00001", "1234567890.123456789012"])
+def test_a_field_stays_as_it_was_written_through_compactions(value):
+    output = f'{{"field": {value}, "note": {json.dumps(FILLER * 2)}}}'
+    assert rolled(tool("show", {}, output), [user("Go on.")]).endswith(f"field: {value}")
+
+
+def test_a_change_that_returns_the_whole_record_is_an_action():
+    order = BOOKING | {"terms": BOOKING["terms"] * 3, "status": "open"}
+    messages = tool("fetch", {"id": "W5001"}, order)
+    messages += tool("storno", {"id": "W5001"}, order | {"status": "void"})
+    lookups = [tool("fetch", {"id": f"W6{n:03}"}, order | {"flight": f"BA{n}"}) for n in range(60)]
+    assert "#4 storno(id=W5001) → status: void" in rolled(messages, *lookups)
+
+
+def test_an_action_that_was_taken_twice_is_listed_twice():
+    refund = tool("refund", {"amount": 10}, "ok")
+    assert rolled(refund, refund).count("refund(amount=10) → ok") == 2
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    ["The transfer of 500.00 to that account was submitted and then was declined", "失败" * 45],
+)
+def test_a_short_outcome_is_shown_to_its_end(outcome):
+    assert outcome in rolled(tool("transfer", {}, outcome), tokens=1_000)
+
+
+def test_the_values_of_a_tool_that_the_provider_ran_are_kept():
+    item = {"type": "mcp_call", "name": "create_issue", "output": f"Created PROJ-700.{FILLER}"}
+    assert "create_issue() → Created: PROJ-700" in rolled([item], format="openai-responses")
+
+
 def test_a_failed_call_says_so():
     failure = {"type": "tool_result", "tool_use_id": "a", "content": "No seats", "is_error": True}
     messages = [*calls(["a"], "anthropic"), {"role": "user", "content": [failure]}]
@@ -140,7 +232,7 @@ def test_a_released_roll_up_and_a_models_prose_are_carried_on():
     previous = "On 2026-12-01:\nuser: Call me Ada.\ntool lookup: QX7P2L\nShe keeps bees."
     text = roll_up(previous, Log(chat(50)).entries, 400)
     assert all(fact in text for fact in ("- Call me Ada.", "QX7P2L", "She keeps bees."))
-    assert "Ada" not in up_to(text, 1_000)
+    assert "Ada" not in only_from(text, bool)
 
 
 _texts = st.text() | st.sampled_from(

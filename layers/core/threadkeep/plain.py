@@ -24,6 +24,9 @@ __all__ = ["Compacted", "Summarise", "compact", "context", "count_text", "count_
 Summarise = Callable[[str, list[Message], int], str]
 """Takes the previous summary, the messages that leave and a size in tokens. Returns the new one."""
 
+# At most this many steps stay in the list because the user said something beside their results.
+_LATER_WORDS = 8
+
 
 class Compacted(NamedTuple):
     summary: str
@@ -87,9 +90,9 @@ def compact(
         raise InvalidRequest("Only the strategies smart and summarize compact.", "strategy")
     transcript = _transcript(messages, format, system, summary)
     cut = compaction.plan_cut(transcript, policy, counter, now=now, stubs=False).seq
-    request = next((entry for entry in reversed(transcript.live) if entry.is_request), None)
     turns = transcript.live[transcript.prompt_through :]
-    leaving = [entry for entry in turns if entry.seq <= cut and entry is not request]
+    staying = _request_and_later_words(turns, cut)
+    leaving = [entry for entry in turns if entry.seq <= cut and entry not in staying]
     if not leaving:
         return Compacted(summary, [entry.message for entry in transcript.live])
     if summarise is None:
@@ -106,6 +109,20 @@ def compact(
             raise InvalidRequest("summarise returned an empty summary.", "summarise")
     gone = set(leaving)
     return Compacted(summary, [entry.message for entry in transcript.live if entry not in gone])
+
+
+def _request_and_later_words(turns: Sequence[Entry], cut: int) -> set[Entry]:
+    """Return the current request, and the steps after it in which the user said something more.
+
+    If those steps left the list, a request that they took back would be the user's last word.
+    """
+    at = next((index for index in reversed(range(len(turns))) if turns[index].is_request), None)
+    if at is None:
+        return set()
+    steps = turns[at:]
+    said = [entry for entry in steps[1:] if entry.role == "user" and entry.seq <= cut]
+    groups = (compaction.group_of(entry.seq, steps) for entry in said[-_LATER_WORDS:])
+    return {turns[at]}.union(*groups)
 
 
 def _transcript(

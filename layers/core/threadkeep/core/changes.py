@@ -156,7 +156,8 @@ def _summary_before(seq: int, current: Summary, earlier: Summary) -> Summary:
         return earlier
     if earlier.cut >= current.through:
         return replace(earlier, text=current.text, through=current.through)
-    kept = rollup.up_to(current.rollup, current.through)
+    # A line with no seq may have come from any message, so it goes too.
+    kept = rollup.only_from(current.rollup, lambda origin: 0 < origin <= current.through)
     return Summary(current.text, current.through, kept, current.through)
 
 

@@ -1,7 +1,7 @@
 """The input from which a context or a compaction plan is made."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from threadkeep.concurrency import cached_property
 from threadkeep.core.entry import Entry, Format
@@ -71,24 +71,3 @@ class Transcript:
     """The prompt was replaced or a message erased, so earlier signed thinking no longer holds."""
     just_appended: bool = True
     """The last change to the conversation was an append, and not, for instance, a new pin."""
-
-    def without_other_turns(self, own: Sequence[Sequence[int]]) -> "Transcript":
-        """Leave out what other turns have saved since a turn in progress first saved.
-
-        `own` holds the first and last seq of each part that the turn has saved. The other turns'
-        messages would come between its steps, and their request would pass for the current one.
-        """
-        if not own:
-            return self
-        start = min(first for first, _ in own)
-
-        def stays(entry: Entry) -> bool:
-            return entry.seq < start or any(first <= entry.seq <= last for first, last in own)
-
-        return replace(
-            self,
-            live=list(filter(stays, self.live)),
-            request=self.request if self.request and stays(self.request) else None,
-            older=lambda: filter(stays, self.older()),
-            oldest=lambda: filter(stays, self.oldest()),
-        )

@@ -73,7 +73,8 @@ class MessageSync(ABC, Generic[T]):
         """
         messages, report = context.messages, context.report
         items = [self.from_openai(message) for message in messages]
-        if report.summarised or report.rolled_up or report.bridged or report.left_out:
+        has_stubs = any(change.kind == "stub" for change in report.shortened)
+        if has_stubs or report.summarised or report.rolled_up or report.bridged or report.left_out:
             request = max((i for i, m in enumerate(messages) if m["role"] == "user"), default=0)
             items[:request] = map(self.without_signed_thinking, items[:request])
         return items

@@ -11,6 +11,7 @@ from threadkeep.core import jsonvalue, limits
 from threadkeep.core.context import Context, Recollection, build_context
 from threadkeep.core.entry import Entry
 from threadkeep.core.errors import InvalidRequest
+from threadkeep.core.overlap import without_other_turns
 from threadkeep.core.policy import ContextPolicy, FormatName, Policy, request_overrides
 from threadkeep.core.reply import Reply
 from threadkeep.core.transcript import Transcript
@@ -107,7 +108,7 @@ def preview_context(service: Service, caller: Principal, request: ContextRequest
         format = _format_of(snapshot, request.format)
         entries = inputs.unsaved_entries(messages, format, snapshot.last_seq + 1, snapshot.now)
         system = inputs.system_entry(request.system, format)
-        transcript = snapshot.transcript().without_other_turns(request.turn_seqs)
+        transcript = without_other_turns(snapshot.transcript(), request.turn_seqs, snapshot.entries)
         if system:
             revised = transcript.revised or bool(transcript.system)
             transcript = replace(transcript, system=[system], revised=revised)

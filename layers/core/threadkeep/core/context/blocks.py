@@ -105,8 +105,14 @@ class Block:
 
     @cached_property
     def as_stub(self) -> "Block":
-        """This block with stubs for its large results and arguments, or itself if it has none."""
-        if not self.has_calls:
+        """This block with stubs for its large results and arguments, or itself if it has none.
+
+        A call of a provider's built-in tool gets none. It could only be rewritten as a call of a
+        function that was never declared, which the model might then imitate.
+        """
+        calls = [call for entry in self.group.lead for call in entry.calls]
+        is_native = self.group.lead[0].format is self.options.format
+        if not calls or (is_native and any(call.fixed for call in calls)):
             return self
         stub = Block(self.group, self.options, self.edits._replace(stubs=True))
         return stub if stub.tokens < self.tokens else self

@@ -6,8 +6,8 @@ oldest turns, which go into the roll-up. Between steps the start of the prompt d
 the provider's cache holds.
 
 The steps follow from the messages alone. The planner replays them from the stored cut, so a context
-comes out the same whether the worker has stored the latest cut, has fallen behind, or cannot see
-the messages because their turn is not saved yet. Only a cut needs the worker.
+gets its stubs and its roll-up even if the worker has fallen behind, or cannot see the messages
+because their turn is not saved yet. The worker only stores the cuts.
 """
 
 from bisect import bisect_left, bisect_right

@@ -15,15 +15,21 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.rollup import layout, ranking
 from threadkeep.core.rollup.choosing import choose
 from threadkeep.core.rollup.extraction import items_in, values_behind_stubs, values_of_text
-from threadkeep.core.rollup.layout import is_rollup, last_seq, up_to, user_words_after, without_seqs
+from threadkeep.core.rollup.layout import (
+    is_rollup,
+    last_seq,
+    only_from,
+    user_words_after,
+    without_seqs,
+)
 from threadkeep.core.rollup.values import exact_in
 from threadkeep.core.tokens import TokenCounter, count_text
 
 __all__ = [
     "is_rollup",
     "last_seq",
+    "only_from",
     "roll_up",
-    "up_to",
     "user_words_after",
     "values_line",
     "with_values_of",

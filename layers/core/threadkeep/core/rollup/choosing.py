@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from collections.abc import Set as AbstractSet
 
 from threadkeep.core.rollup import layout, ranking
+from threadkeep.core.rollup.fields import field_name
 from threadkeep.core.rollup.items import Item, Section
-from threadkeep.core.rollup.values import exact_in, is_camel_case, is_number, values_in
+from threadkeep.core.rollup.values import exact_in, is_camel_case, is_number, values_in_prose
 from threadkeep.core.tokens import TokenCounter
 
 # Each section is sure of this share of the room. What one leaves goes to the others.
@@ -30,7 +31,7 @@ def choose(
         sections[item.section].append(item)
     if not any(item.is_from_tool for item in items):
         max_tokens = int(max_tokens * _CHAT_SHARE)
-    draft = _Draft(max_tokens, count, in_view)
+    draft = _Draft(max_tokens, count, in_view, _replacements(sections["values"]))
     user = draft.fill(ranking.passages_by_worth(sections["user"]), _SHARES["user"])
     actions = draft.fill(ranking.actions_by_worth(sections["actions"]), _SHARES["actions"])
     notes = draft.fill(ranking.passages_by_worth(sections["notes"]), _SHARES["notes"])
@@ -44,12 +45,20 @@ def choose(
 class _Draft:
     """The items chosen so far, best first, and the room that they leave."""
 
-    def __init__(self, max_tokens: int, count: TokenCounter, in_view: AbstractSet[str]) -> None:
+    def __init__(
+        self,
+        max_tokens: int,
+        count: TokenCounter,
+        in_view: AbstractSet[str],
+        replacements: set[Item],
+    ) -> None:
         self._max_tokens, self._left, self._count = max_tokens, max_tokens, count
         self._items: list[Item] = []
         self._paid_for: set[str] = set()
         """The headings and the starts of lines that are already written."""
         self._values = set(in_view)
+        self._replacements = replacements
+        """These values are shown even if their text appears elsewhere."""
 
     def fill(self, items: list[Item], share: float, prose_share: float = 1) -> list[Item]:
         """Add items in order, up to this share of the room. Return those that did not fit.
@@ -64,7 +73,8 @@ class _Draft:
             if misses == _MISSES:
                 return left_out + items[index:]
             adds = _what_it_adds(item)
-            if item.section == "values" and self._values.issuperset(adds):
+            is_repeat = item.section == "values" and self._values.issuperset(adds)
+            if is_repeat and item not in self._replacements:
                 continue
             if prose_left <= 0 and not item.is_from_tool:
                 left_out.append(item)
@@ -90,7 +100,7 @@ class _Draft:
 
         def is_shown(value: Item) -> bool:
             if value.text:
-                return value.text in shown
+                return value.text in shown and value not in self._replacements
             return (value.seq, value.tool) in calls and shown.issuperset(exact_in(value.source))
 
         items = [item for item in self._items if item.section != "values" or not is_shown(item)]
@@ -115,18 +125,42 @@ def _what_it_adds(item: Item) -> list[str]:
         return exact_in(item.source.partition("(")[2]) or [item.source]
     exact = [] if is_number(item.text) else exact_in(item.text)
     # A key such as `maxRetries` has to be spelt exactly too.
-    key = [item.key] if is_camel_case(item.key) else []
+    key = [name] if is_camel_case(name := field_name(item.key)) else []
     return key + (exact or [f"{item.source} {item.key} {item.text}"])
 
 
 def _without_repeats(items: Sequence[Item]) -> Iterable[Item]:
-    """Of items that say the same, the newest stays, since it may take back what came between."""
-    return {item[2:7]: item for item in sorted(items)}.values()
+    """Of items that say the same, the newest stays, since it may take back what came between.
+
+    An action is different: if it was taken twice, both times matter.
+    """
+
+    def content(item: Item) -> Item:
+        return item._replace(seq=item.seq if item.section == "actions" else 0, place=0, date="")
+
+    return {content(item): item for item in sorted(items)}.values()
+
+
+def _replacements(values: list[Item]) -> set[Item]:
+    """Return the values that follow an older one under the same key, about the same thing.
+
+    If such a value were left out as a repeat, the older one would pass for the current one.
+    """
+    first_seq: dict[tuple[str, str], int] = {}
+    first_values: set[tuple[str, str, str]] = set()
+    newest: dict[tuple[str, str, str], Item] = {}
+    for item in sorted(each for each in values if each.key and each.about and not each.in_call):
+        fact = item.about, item.key, item.text
+        if first_seq.setdefault((item.about, item.key), item.seq) == item.seq:
+            first_values.add(fact)
+        elif fact not in first_values:
+            newest[fact] = item
+    return set(newest.values())
 
 
 def _values_of(dropped: Iterable[Item]) -> Iterator[Item]:
     """Yield the exact values of passages that have no room themselves."""
     for item in dropped:
         speaker = item.source or ("user" if item.section == "user" else "assistant")
-        for place, (key, value) in enumerate(values_in(item.text), 100 * item.place):
+        for place, (key, value) in enumerate(values_in_prose(item.text), 100 * item.place):
             yield layout.value_item(Item(item.seq, place, "values", speaker, ""), key, value)

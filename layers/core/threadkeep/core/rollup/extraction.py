@@ -8,8 +8,9 @@ from threadkeep.core.entry import Entry
 from threadkeep.core.lines import day, one_line
 from threadkeep.core.parts import Part
 from threadkeep.core.rollup import layout
+from threadkeep.core.rollup.fields import fields_of, values_in
 from threadkeep.core.rollup.items import GAP, Item, Section, passages
-from threadkeep.core.rollup.values import Value, exact_in, fields_of, is_number, is_short, values_in
+from threadkeep.core.rollup.values import Value, exact_in, is_number, is_short
 
 # Of a longer text, only the start and the end are read.
 _READ_WORDS_CHARACTERS = 20_000
@@ -21,7 +22,8 @@ _SUBJECT = 48
 _ARGUMENTS = 200
 _COMMAND = 120
 _OUTCOME = 100
-_CONFIRMATION = 60
+_REPEATED = 20
+_REMEMBERED_RECORDS = 200
 
 
 class _Exchange(NamedTuple):
@@ -38,8 +40,9 @@ class _Exchange(NamedTuple):
 
 
 def items_in(entries: Iterable[Entry]) -> Iterator[Item]:
+    records: dict[str, tuple[str, list[Value]]] = {}
     for found in _paired(entries):
-        yield from _said_in(found) if isinstance(found, Entry) else _of_exchange(found)
+        yield from _said_in(found) if isinstance(found, Entry) else _of_exchange(found, records)
 
 
 def values_behind_stubs(step: Iterable[Entry]) -> tuple[list[Item], set[str]]:
@@ -78,6 +81,10 @@ def _paired(entries: Iterable[Entry]) -> Iterator[Entry | _Exchange]:
             if calls:
                 waiting[key] = calls
             yield _Exchange(entry.seq, call, result)
+        for part in entry.reading.parts if entry.role == "assistant" else ():
+            if part.kind == "other":  # This is most often a tool that the provider ran itself.
+                name = dict(fields_of(part.text) or ()).get("name") or part.name
+                yield _Exchange(entry.seq, Part("call", "{}", name=name), part)
         if len(waiting) > _OPEN_CALLS:
             waiting.clear()
         yield entry
@@ -98,20 +105,49 @@ def _said_in(entry: Entry) -> Iterator[Item]:
         yield Item(entry.seq, place, section, source, text, date=date)
 
 
-def _of_exchange(exchange: _Exchange) -> Iterator[Item]:
-    arguments, result = exchange.arguments, exchange.result
-    if _is_action(exchange, arguments):
+def _of_exchange(
+    exchange: _Exchange, records: dict[str, tuple[str, list[Value]]]
+) -> Iterator[Item]:
+    arguments = exchange.arguments
+    changed = _changed_fields(exchange, arguments, records)
+    if changed or _is_action(exchange, arguments):
         source = layout.call_text(exchange.call.name, _all_of(arguments))
-        yield Item(exchange.seq, 0, "actions", source, _outcome_of(result))
+        outcome = _clipped(changed, _OUTCOME) or _outcome_of(exchange.result, arguments)
+        yield Item(exchange.seq, 0, "actions", source, outcome)
     yield from _values_of(exchange, arguments)
 
 
-def _outcome_of(result: Part | None) -> str:
+def _changed_fields(
+    exchange: _Exchange, arguments: list[Value], records: dict[str, tuple[str, list[Value]]]
+) -> str:
+    """Describe what is new in a record that another tool has returned before, if anything is.
+
+    Many tools answer a change with the whole record. `records` holds the tool that last returned
+    each one, and its fields, by the first argument of the call.
+    """
+    text = exchange.result.text if exchange.result else ""
+    fields = fields_of(text) if arguments and len(text) <= _READ_WORDS_CHARACTERS else None
+    if not fields:
+        return ""
+    tool, before = records.pop(arguments[0][1], (exchange.call.name, []))
+    if len(records) >= _REMEMBERED_RECORDS:
+        del records[next(iter(records))]
+    records[arguments[0][1]] = exchange.call.name, fields
+    old = set(before)
+    if tool == exchange.call.name or 2 * len(old.intersection(fields)) < len(old):
+        return ""
+    return "; ".join(f"{key}: {value}" for key, value in fields if (key, value) not in old)
+
+
+def _outcome_of(result: Part | None, arguments: list[Value]) -> str:
     if result is None:
         return "no result was recorded"
-    if result.failed:
-        return f"failed: {_clipped(result.text, _OUTCOME)}".strip()
-    return _clipped(result.text, _CONFIRMATION)
+    text = result.text[: 8 * _OUTCOME]
+    for _, value in arguments[:3]:
+        if len(value) >= _REPEATED:  # A confirmation often repeats a path that the line has.
+            text = text.replace(value, "…")
+    outcome = _clipped(text, _OUTCOME)
+    return f"failed: {outcome}".strip() if result.failed else outcome
 
 
 def _is_action(exchange: _Exchange, arguments: list[Value]) -> bool:
@@ -121,6 +157,8 @@ def _is_action(exchange: _Exchange, arguments: list[Value]) -> bool:
     record that it has just sent. This holds whatever the tool is called.
     """
     result, sent = exchange.result, len(exchange.call.text)
+    if result is not None and result.kind == "other":
+        return False
     if result is None or result.failed or len(result.text) <= max(sent, _OUTCOME):
         return True
     echoed = sum(value in result.text for _, value in arguments[:20])
@@ -178,8 +216,12 @@ def _ends(text: str, characters: int) -> str:
 
 
 def _clipped(text: str, width: int) -> str:
-    """Return the start of a text on one line. It ends at a space, so as to show no half value."""
+    """Return the start of a text on one line. It ends at a space, so as to show no half value.
+
+    A script that has no spaces is cut anywhere.
+    """
     line = one_line(text[: 8 * width])
     if len(line) <= width:
         return line
-    return line[: line.rfind(" ", 0, width) + 1].rstrip() + "…"
+    end = line.rfind(" ", 0, width) + 1
+    return line[: end or (0 if line.isascii() else width)].rstrip() + "…"

@@ -43,6 +43,11 @@ class Item(NamedTuple):
     def tool(self) -> str:
         return self.source.partition("(")[0]
 
+    @property
+    def about(self) -> str:
+        """What the call that this came from was about, which is its first argument."""
+        return self.source.partition("(")[2].removesuffix(")").partition(", ")[0].strip("…")
+
 
 def passages(text: str) -> list[tuple[int, str]]:
     """Split a text into the parts that can be dropped separately, each with its place.

@@ -11,8 +11,9 @@ Each line starts with a mark of ours and holds no line break, so text from a mes
 another line or another section. This text is stored, so a change must still read the old lines.
 """
 
+import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from threadkeep.core.entry import well_formed
@@ -28,6 +29,8 @@ HEADINGS: dict[Section, str] = {
 _SECTIONS = {heading: section for section, heading in HEADINGS.items()}
 _LINE = re.compile(r"(?:#([0-9]{1,15})|-) (.*)")
 _DATE = re.compile(r"On (?:([0-9]{4}-[0-9]{2}-[0-9]{2})|an unknown day):")
+# Values are separated by a comma and a space. One that holds those is in quotation marks.
+_VALUE = re.compile(r'("(?:[^"\\]|\\.)*"|.+?)(?:, |$)')
 _ARROW = " → "
 _SYSTEM = "(system message) "
 _USER = "(user) "
@@ -46,7 +49,9 @@ def call_text(tool: str, arguments: str) -> str:
 
 def value_item(start: Item, key: str, value: str) -> Item:
     """Return `start` with this value, written so that it reads back the same."""
-    key, value = without_marks(key).replace(": ", ":"), without_marks(value).replace(", ", ",")
+    key, value = without_marks(key).replace(": ", ":"), without_marks(value)
+    if ", " in value or value.startswith('"'):
+        value = json.dumps(value, ensure_ascii=False)
     return start._replace(key=key, text=value if key else value.replace(": ", ":"))
 
 
@@ -156,7 +161,7 @@ def _items_of(start: Item, body: str) -> Iterator[Item]:
 def _values_in(text: str) -> Iterator[tuple[str, str]]:
     for group in filter(None, text.split("; ")):
         key, _, values = group.partition(": ") if ": " in group else ("", "", group)
-        yield from ((key, value) for value in values.split(", "))
+        yield from ((key, value) for value in _VALUE.findall(values))
 
 
 def user_words_after(rollup: str, seq: int) -> str:
@@ -178,6 +183,6 @@ def without_seqs(rollup: str) -> str:
     return re.sub(r"(?m)^#[0-9]+ ", "- ", rollup)
 
 
-def up_to(rollup: str, seq: int) -> str:
-    """Return what came from the messages up to `seq`. A line with no seq may not, so it goes."""
-    return write([item for item in parse(rollup) if 0 < item.seq <= seq])
+def only_from(rollup: str, keeps: Callable[[int], bool]) -> str:
+    """Return the lines whose seq `keeps` accepts. A line of unknown origin has the seq 0."""
+    return write([item for item in parse(rollup) if keeps(item.seq)])

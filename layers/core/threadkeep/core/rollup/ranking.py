@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, zip_longest
 from math import log
 
+from threadkeep.core.rollup.fields import field_name
 from threadkeep.core.rollup.items import Item
 from threadkeep.core.rollup.values import exact_in, is_camel_case, shape_of
 
@@ -20,6 +21,7 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u2e80-\ud7ff]{1,2}|[^\W\u0e00-\u0eff\u2e80-\
 # How fast each kind of value ages, compared with an id in a result. A slower one stays longer.
 _AGEING = {
     "said by the user": 0.05,
+    "last call of a tool": 0.02,
     "argument": 0.25,
     "name in an argument": 0.7,
     "id": 1.0,
@@ -73,14 +75,18 @@ def values_by_worth(items: list[Item]) -> list[Item]:
     items = sorted(items, key=lambda item: (-item.seq, item.place))
     newest = items[0].seq if items else 0
     last_call = {item.source: item.seq for item in reversed(items) if item.is_from_tool}
+    last_use = {item.tool: item.seq for item in reversed(items)}
     values_under: dict[str, set[str]] = defaultdict(set)
     in_line: Counter[tuple[int, str]] = Counter()
 
     def age(item: Item) -> float:
         rate = _AGEING[_kind_of(item)]
-        if item.key:
-            values_under[item.key].add(item.text)
-            rate *= 1 + (len(values_under[item.key]) - 1) / 8
+        if not item.text and item.seq == last_use[item.tool]:
+            rate = _AGEING["last call of a tool"]
+        elif item.key:
+            same_key = values_under[field_name(item.key)]
+            same_key.add(item.text)
+            rate *= 1 + (len(same_key) - 1) / 8
         else:  # The far end of a long listing matters less than its start.
             in_line[item.seq, item.source] += 1
             rate *= 1 + in_line[item.seq, item.source] / 100
@@ -102,7 +108,7 @@ def _kind_of(item: Item) -> str:
         return "id" if shape == "number" else "argument" if is_whole else "name in an argument"
     if shape == "id" or (shape == "name" and not item.key):
         return "id"
-    if shape == "date" or is_camel_case(item.key):
+    if shape == "date" or is_camel_case(field_name(item.key)):
         return "name or date"
     return "plain field" if shape == "plain" and not item.in_call else "amount or time"
 
