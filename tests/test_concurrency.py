@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -92,6 +94,37 @@ def test_a_child_computes_a_property_that_a_thread_was_computing():
         assert in_child(lambda: Lazy(list).value) == []
     lazy = Lazy(object)
     assert lazy.value is lazy.value
+
+
+RACE = """
+import gc, threading, time
+from threadkeep.concurrency import cached_property
+
+class Lazy:
+    def __init__(self):
+        self.own = [2]
+    locals().update({f"value_{n}": cached_property(lambda self: 1) for n in range(40)})
+
+objects = [Lazy() for _ in range(5_000)]
+# Each collection lets another thread run, even in the middle of creating a `__dict__`.
+gc.callbacks.append(lambda phase, info: time.sleep(0.0001))
+gc.set_threshold(1)
+
+def fill():
+    for each in objects:
+        for n in range(40):
+            getattr(each, f"value_{n}")
+
+threads = [threading.Thread(target=fill) for _ in range(3)]
+for act in (threading.Thread.start, threading.Thread.join):
+    list(map(act, threads))
+gc.callbacks.clear()
+assert all(each.own == [2] and each.value_39 == 1 for each in objects)
+"""
+
+
+def test_threads_can_fill_one_objects_properties_while_the_collector_runs():
+    assert subprocess.run([sys.executable, "-c", RACE]).returncode == 0
 
 
 def test_a_fork_waits_for_the_blocks_of_other_threads_and_not_for_its_own():

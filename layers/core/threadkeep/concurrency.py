@@ -96,7 +96,7 @@ class Cache(Generic[K, V]):
 
 
 class cached_property(Generic[V]):
-    """A `functools.cached_property` without the lock, which on Python 3.11 a child can inherit.
+    """Like `functools.cached_property`, whose lock a forked child can inherit on Python 3.11.
 
     Threads that race may each compute the value. They all get the one that was stored first.
     """
@@ -114,7 +114,11 @@ class cached_property(Generic[V]):
     def __get__(self, instance: object, owner: type | None = None) -> Self | V:
         if instance is None:
             return self
-        value: V = instance.__dict__.setdefault(self._name, self._compute(instance))
+        computed = self._compute(instance)
+        # Python 3.11 creates an object's `__dict__` on first use, and can crash if two threads do
+        # so at once.
+        with _storing_lock:
+            value: V = instance.__dict__.setdefault(self._name, computed)
         return value
 
 
@@ -146,6 +150,7 @@ def before_fork(release: Callable[[], object]) -> None:
 
 
 _reset_in_child: WeakSet[Lock | Cache[Any, Any]] = WeakSet()
+_storing_lock = Lock()
 _fork_gate = threading.RLock()
 _blocks: "dict[int, threading.RLock]" = {}
 _before_fork_hooks: list[Callable[[], object]] = []
