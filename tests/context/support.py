@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from itertools import pairwise, takewhile
 
-from threadkeep.core.compaction import is_due, plan_cut, rolled_up, to_summarise
+from threadkeep.core.compaction import extended_rollup, is_due, plan_cut, to_summarise
 from threadkeep.core.context import build_context
 from threadkeep.core.entry import Entry
 from threadkeep.core.policy import Policy
@@ -71,7 +71,7 @@ class Log:
         cut, stubbed_through = plan_cut(transcript, self.policy, now=now)
         if self.policy.summarises and cut > self.summary.cut:
             leaving = self.entries[max(self.summary.cut, transcript.prompt_through) : cut]
-            rollup = rolled_up(
+            rollup = extended_rollup(
                 transcript, self.policy, None, to_summarise(transcript, leaving, cut)
             )
             self.summary = replace(

@@ -261,7 +261,7 @@ class TestRecall:
         assert text.count("\n- ") == text.count("</recalled_memory>") == 1
 
     def test_a_new_conversation_can_open_with_the_profile(self):
-        assert "Ada keeps bees." in dumped(Log().context(profile=self.FOUND))
+        assert "Ada keeps bees." in dumped(Log().context(recall=self.FOUND))
 
 
 def test_a_custom_counter_sets_the_budget():

@@ -17,6 +17,7 @@ from langgraph.types import Command
 
 from tests.integrations.frameworks import THREAD, langchain_agent
 from tests.integrations.support import PNG, POLICY, ask, both_ways, turn
+from tests.support.histories import step, user
 from threadkeep import ConfigurationError
 from threadkeep.integrations.langchain import ThreadkeepMiddleware
 
@@ -189,3 +190,20 @@ def test_a_chats_own_list_of_requests_and_answers_is_stored_once(place, bot, res
         said.append(("assistant", agent.invoke({"messages": said}, THREAD)["messages"][-1].text))
 
     assert place.said() == [*turn(0, 0), *turn(1, 1), *turn(2, 2)]
+
+
+def test_signed_thinking_is_left_out_once_a_result_before_it_is_a_stub(place):
+    middleware = ThreadkeepMiddleware(place.memory, policy={"max_tokens": 16_000})
+    chat = place.memory.conversation("shed")
+    chat.append([user("Read it."), *step("a", text="row of seeds " * 2_000)])
+    shown(middleware, signed_turn())
+    assert "SIG" in str(shown(middleware, "Third"))
+
+    for id in "bcd":
+        chat.append([user("Read more."), *step(id, text="row of seeds " * 1_000)])
+    seen = str(shown(middleware, "Fourth"))
+
+    assert "left out" in seen
+    assert "Read it." in seen
+    assert "The user said" not in seen
+    assert "SIG" not in seen

@@ -254,7 +254,7 @@ def test_a_pack_that_another_erase_replaces_meanwhile_is_no_loss():
                     if names.digest("two words") in wake.partition:
                         api.worker.run(wake)
 
-        watched(api, erase_another).worker.answer(wakes)
+        watched(api, erase_another).worker.run_job(wakes)
         assert_erased(api)
         if next(chances) <= moment:
             break

@@ -101,7 +101,7 @@ def compact(
         new = compaction.to_summarise(transcript, leaving, cut)
         numbered = [replace(entry, seq=last + entry.seq) for entry in new]
         earlier = replace(transcript, summary=Summary(rollup=summary))
-        summary = compaction.rolled_up(earlier, policy, counter, numbered)
+        summary = compaction.extended_rollup(earlier, policy, counter, numbered)
     else:
         tokens = compaction.summary_allowance(transcript, policy, counter)
         summary = summarise(summary, [entry.message for entry in leaving], tokens)

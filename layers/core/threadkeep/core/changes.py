@@ -24,7 +24,7 @@ def tombstone(state: State, now: float) -> Checkpoint:
     head = Head(
         epoch=old.epoch,
         generation=old.generation + 1,
-        scrub_below=state.position + 1 if state.position else 0,
+        blank_below=state.position + 1 if state.position else 0,
         cleanups=cleanups,
         erasures=old.erasures,
         erased_keys=old.erased_keys,

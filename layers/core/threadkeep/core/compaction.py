@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from threadkeep.core.context.blocks import Block, render_options
 from threadkeep.core.context.groups import group_at
-from threadkeep.core.context.planner import (
+from threadkeep.core.context.planner import Planner, clean_start
+from threadkeep.core.context.reader import Reader, Tail, message_limit
+from threadkeep.core.context.sizes import (
     MAX_LIVE_BYTES,
-    Planner,
-    clean_start,
     rollup_allowance_for,
     summary_allowance_for,
 )
-from threadkeep.core.context.reader import Reader, Tail, message_limit
 from threadkeep.core.entry import Entry
 from threadkeep.core.parts import Part
 from threadkeep.core.policy import ContextPolicy
@@ -26,7 +25,7 @@ from threadkeep.core.transcript import Transcript
 
 _SMALL_TOKENS = 1_000
 # A sliding window archives at least this many messages at once, so that each write is worth it.
-_LEAST_STEP = 40
+_SMALLEST_BATCH = 40
 
 
 class Cut(NamedTuple):
@@ -57,19 +56,19 @@ def plan_cut(
     everything before the current turn goes. With `stubs=False`, what stays fits without stubs.
     """
     present, reader = _present_cut(transcript, policy), _reader(transcript, policy, counter)
-    floor = max(present.seq, transcript.prompt_through)
+    after_seq = max(present.seq, transcript.prompt_through)
     start, stubbed_through = None, present.stubbed_through
     if policy.summarises:
         planner = Planner(reader, policy, stubs=stubs, widened=transcript.widened)
         tail = planner.tail
-        if marks := planner.for_worker():
-            start, stubbed_through = marks
+        if planned := planner.for_worker():
+            start, stubbed_through = planned
     else:
-        tail, start = _plan_sliding_window(reader, policy, floor)
+        tail, start = _plan_sliding_window(reader, policy, after_seq)
     seq = 0 if start is None else _seq_before(tail, start)
     if now:
         seq = max(seq, _seq_before_current_turn(reader, tail))
-    return Cut(seq, stubbed_through) if seq > floor else present
+    return Cut(seq, stubbed_through) if seq > after_seq else present
 
 
 def summary_allowance(
@@ -90,7 +89,7 @@ def to_summarise(transcript: Transcript, leaving: Iterable[Entry], cut: int) -> 
     return (entry for entry in leaving if entry.role != "system" or entry.text not in shown)
 
 
-def rolled_up(
+def extended_rollup(
     transcript: Transcript,
     policy: ContextPolicy,
     counter: TokenCounter | None,
@@ -122,7 +121,7 @@ def group_of(seq: int, neighbours: Sequence[Entry]) -> list[Entry]:
         members = [*group.lead, *(answer.entry for answer in group.answers)]
         if any(entry.seq == seq for entry in members):
             found.update(members)
-        index += len(group.lead) + len(group.followers)
+        index += len(group.lead) + len(group.result_messages)
     return sorted(found, key=lambda entry: entry.seq)
 
 
@@ -152,19 +151,19 @@ def _seq_before_current_turn(reader: Reader, tail: Tail) -> int:
 
 
 def _plan_sliding_window(
-    reader: Reader, policy: ContextPolicy, floor: int
+    reader: Reader, policy: ContextPolicy, after_seq: int
 ) -> tuple[Tail, int | None]:
     """Keep a whole window live, and archive what lies beyond it once that is worth a write."""
     budget, count = max(policy.budget, 0), message_limit(policy.max_messages)
-    step = max(count, _LEAST_STEP)
-    tail = reader.tail(floor, budget + budget // 2, count + step)
+    batch = max(count, _SMALLEST_BATCH)
+    tail = reader.tail(after_seq, budget + budget // 2, count + batch)
     # One block more than fits stays live, so that a context can tell that its window is full.
     start = max(_first_that_fits(tail.blocks, budget, count, reader.max_entries // 2) - 1, 0)
     beyond = tail.blocks[:start]
     is_worth_it = (
         not tail.complete
         or sum([block.tokens for block in beyond]) > budget // 2
-        or sum([block.count for block in beyond]) >= step
+        or sum([block.count for block in beyond]) >= batch
         or sum([block.stored_size for block in beyond]) > MAX_LIVE_BYTES
     )
     return tail, start if is_worth_it else None

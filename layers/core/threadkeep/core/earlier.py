@@ -52,7 +52,7 @@ class EarlierTranscripts:
             summary = replace(summary, stubbed_through=planned.stubbed_through)
             if is_replayed:
                 left = (e for e in before.live if before.prompt_through < e.seq <= summary.cut)
-                rollup = compaction.rolled_up(before, self._policy, self._counter, left)
+                rollup = compaction.extended_rollup(before, self._policy, self._counter, left)
                 summary = replace(summary, rollup=rollup)
         return self._summaries.setdefault(compactions, summary)
 

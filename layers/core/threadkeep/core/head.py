@@ -15,6 +15,7 @@ class Node(NamedTuple):
     last: int
     name: str
     written_at_seq: int = 0
+    """The conversation's last seq when this was written, for the inspector's growth plot."""
 
 
 class EarlierSummary(NamedTuple):
@@ -86,7 +87,7 @@ class Head:
     only onto the generation it started from, so it cannot bring back what was erased."""
     floor: int = 0
     """The lowest log position still needed."""
-    scrub_below: int = 0
+    blank_below: int = 0
     """The sweep blanks rows below this position at once, without waiting to delete them."""
     cleanups: tuple[Cleanup, ...] = ()
     erasures: int = 0

@@ -16,7 +16,7 @@ from threadkeep.core.ports import Archive
 from threadkeep.log import codec
 
 SEGMENT = "jsonl.gz"
-PART = "json.gz"
+JSON = "json.gz"
 SPILL = "record"
 _NAME = re.compile(r"(?P<label>[^.]+)\.(?P<stamp>\d+)\..+")
 
@@ -58,16 +58,17 @@ class Blobs:
 
     def spills(self, log: str) -> dict[str, int]:
         """Map the name of each spilled record to the log position that it was written for."""
-        found = map(_NAME.fullmatch, self._archive.names(_folder(log, PART)))
+        found = map(_NAME.fullmatch, self._archive.names(_folder(log, JSON)))
         return {name[0]: int(name["stamp"]) for name in found if name and name["label"] == SPILL}
 
-    def collect(self, log: str, head: Head, named: Collection[str]) -> bool:
+    def remove_unreferenced(self, log: str, head: Head, named: Collection[str]) -> bool:
         """Remove every blob that is not in `named` and that no work in flight can still commit.
 
-        Return whether a blob was spared that one or two more checkpoints would make removable.
+        Return True if some were kept because a recent write might still commit them. One or two
+        more checkpoints make those removable.
         """
         garbage, spared = [], False
-        for extension in (SEGMENT, PART):
+        for extension in (SEGMENT, JSON):
             for name in self._archive.names(_folder(log, extension)):
                 if (parts := _NAME.fullmatch(name)) and name not in named:
                     passed = head.floor if parts["label"] == SPILL else head.generation

@@ -221,7 +221,7 @@ def _head_fields(head: Head) -> Json:
         "epoch": head.epoch,
         "generation": head.generation,
         "floor": head.floor,
-        "scrub_below": head.scrub_below,
+        "scrub_below": head.blank_below,
         "remains": [[old.epoch, old.id, old.user_id, old.expired] for old in head.cleanups],
         "erasures": head.erasures,
         "erased_keys": [[keys.until, keys.fingerprints] for keys in head.erased_keys],
@@ -268,7 +268,7 @@ def _load_head(stored: Json) -> Head:
         epoch=row["epoch"],
         generation=row["generation"],
         floor=row["floor"],
-        scrub_below=row["scrub_below"],
+        blank_below=row["scrub_below"],
         cleanups=tuple(
             Cleanup(epoch=epoch, id=id, user_id=user_id, expired=expired)
             for epoch, id, user_id, expired in _lists(row["remains"], 4)

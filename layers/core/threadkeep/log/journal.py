@@ -83,7 +83,7 @@ def blank_row(at: float, op: str) -> bytes:
 
 
 class Journal:
-    """Turns a log's rows into a `State`, and adds records with optimistic concurrency control.
+    """Turns a log's rows into a `State`, and adds records without taking a lock in the store.
 
     A log is one partition of the store, and each record is a row keyed by its position. A read
     scans back from the newest row until it meets the cached state or the newest checkpoint's floor.
@@ -100,7 +100,7 @@ class Journal:
 
     With `optimistic`, a process that seems to be a log's only writer appends without reading first.
     A wrong guess costs a billed write and a round trip, so this suits long-lived processes, and not
-    functions that take turns at a conversation.
+    Lambda instances, any of which may get a conversation's next request.
     """
 
     def __init__(
@@ -228,7 +228,7 @@ class Journal:
         spill = None
         if len(whole) > MAX_VALUE_BYTES:
             self.on_spill(log)
-            spill = self._blobs.write(log, blobs.SPILL, after.position, blobs.PART, whole)
+            spill = self._blobs.write(log, blobs.SPILL, after.position, blobs.JSON, whole)
             value = codec.pack({"at": row["at"], "op": record.op, "spill": spill})
         began = self._clock()
         inserted = self._store.insert(

@@ -98,11 +98,11 @@ class Segments:
 
         return self._load(log, stored.name, parse)
 
-    def collect(self, log: str, head: Head) -> bool:
-        """Remove the blobs that the head no longer names. The result is as for `Blobs.collect`."""
+    def remove_unreferenced(self, log: str, head: Head) -> bool:
+        """Remove the blobs that the head no longer names. Return True if some had to be kept."""
         named = {node.name for node in self.nodes(log, head.manifest)}
         named |= {stored.name for stored in head.earlier_summaries}
-        return self.blobs.collect(log, head, named)
+        return self.blobs.remove_unreferenced(log, head, named)
 
     def _load(self, log: str, name: str, parse: Callable[[bytes], T]) -> T:
         def load() -> tuple[T, int]:
@@ -127,7 +127,10 @@ class ArchiveDraft:
     def extend(
         self, roots: Sequence[Node], entries: Iterable[Entry], at_seq: int
     ) -> tuple[Node, ...]:
-        """Archive messages that follow all those under `roots`, and return the new roots."""
+        """Archive messages that follow all those under `roots`, and return the new roots.
+
+        `at_seq` is the conversation's last seq now. The inspector's growth plot uses it.
+        """
         nodes = list(roots)
         for segment in self._write_segments(entries, at_seq):
             nodes.append(segment)
@@ -154,7 +157,7 @@ class ArchiveDraft:
     def keep(self, summary: Summary) -> EarlierSummary:
         """Store a summary as a blob, and return the reference for the head."""
         data = codec.pack({"summary": codec.dump_summary(summary)})
-        return EarlierSummary(summary.cut, self._write("summary", blobs.PART, data))
+        return EarlierSummary(summary.cut, self._write("summary", blobs.JSON, data))
 
     def _write_segments(self, entries: Iterable[Entry], at_seq: int) -> Iterator[Node]:
         for batch in self._batches(entries):
@@ -178,7 +181,7 @@ class ArchiveDraft:
 
     def _write_page(self, children: Sequence[Node], level: int) -> Node:
         name = self._write(
-            "page", blobs.PART, codec.pack({"nodes": [*map(codec.dump_node, children)]})
+            "page", blobs.JSON, codec.pack({"nodes": [*map(codec.dump_node, children)]})
         )
         return Node(level, children[0].first, children[-1].last, name)
 

@@ -32,7 +32,7 @@ class Service:
 
     - `read` and `write` take a caller and a conversation id, and check that the caller may reach
       the conversation. Operations use these.
-    - `using` and `commit` take a log's name and check nothing. The worker uses these.
+    - `read_log` and `commit` take a log's name and check nothing. The worker uses these.
 
     All four take a function and pass it a `Snapshot` of the newest state. The function is called
     again with a newer snapshot if another writer came first or a blob was replaced, so its side
@@ -100,7 +100,7 @@ class Service:
         )
 
     def read(self, caller: Principal, conversation_id: str, use: Callable[[Snapshot], T]) -> T:
-        """Check that the caller may reach the conversation, then act like `using`."""
+        """Check that the caller may reach the conversation, then act like `read_log`."""
         log = names.log_name(caller.tenant, conversation_id)
         return self.read_log(log, lambda snapshot: use(snapshot.checked_for(caller)))
 

@@ -49,7 +49,9 @@ def add(
     if addition.erasure_token is not None:
         erasure_tokens.check_conversation(before, addition.erasure_token)
     old, counters = (
-        (before.head, before.state.counters) if before.exists else opening(before, addition)
+        (before.head, before.state.counters)
+        if before.exists
+        else initial_checkpoint(before, addition)
     )
     head = changes.with_prompt(
         _with_settings(before.service, old, addition), counters, addition.entries, addition.system
@@ -83,7 +85,7 @@ def _list_for_user(before: Snapshot, head: Head, user_id: str, token: str | None
     check()  # An erase that this check misses comes later, and finds the listing.
 
 
-def opening(before: Snapshot, addition: Addition) -> Checkpoint:
+def initial_checkpoint(before: Snapshot, addition: Addition) -> Checkpoint:
     """Return the checkpoint of a new, empty conversation."""
     head, counters = changes.opened(
         before.state, before.now, addition.tenant, addition.conversation_id, addition.format

@@ -166,7 +166,7 @@ def _calls_by_result(entries: Sequence[Entry]) -> _Calls:
         group = group_at(entries, index, claimed)
         places = {call: (e, place) for e in group.lead for place, call in enumerate(e.calls)}
         calls |= {answer.result: places[answer.call] for answer in group.answers}
-        index += len(group.lead) + len(group.followers)
+        index += len(group.lead) + len(group.result_messages)
     return calls
 
 

@@ -260,7 +260,7 @@ class Background:
     def _run(self, job: _Job) -> bool:
         """Wait for the lease if a model may be called, run the job, and return its result.
 
-        As for `Worker.answer`, True means that the model fails. One job can answer all of the
+        As for `Worker.run_job`, True means that the model fails. One job can answer all of the
         subject's wake-ups, because it reads the log after every one of them was written.
         """
         while self._worker.calls_a_model and not job.lease.take(
@@ -270,7 +270,7 @@ class Background:
             if self._stopped:
                 return False
         try:
-            return self._worker.answer([*job.wakes], retry_now=any(job.wakes.values()))
+            return self._worker.run_job([*job.wakes], retry_now=any(job.wakes.values()))
         finally:
             job.lease.release()
 

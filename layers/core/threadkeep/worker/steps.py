@@ -59,7 +59,7 @@ def remove_orphaned_blobs(snapshot: Snapshot) -> bool:
     advances the generation, which lets the next call remove them.
     """
     service, generation = snapshot.service, snapshot.head.generation
-    if not service.segments.collect(snapshot.log, snapshot.head):
+    if not service.segments.remove_unreferenced(snapshot.log, snapshot.head):
         return False
 
     def decide(latest: Snapshot) -> LogChange | None:
@@ -115,7 +115,7 @@ def archive_all(snapshot: Snapshot) -> Snapshot:
     draft = _draft(snapshot)
     head = replace(snapshot.head, manifest=draft.scrub(snapshot.head.manifest, snapshot.head))
     head = _archived(snapshot, head, draft, snapshot.state.counters.last_seq)
-    after = _publish(snapshot, replace(head, hidden=(), scrub_below=snapshot.state.position + 1))
+    after = _publish(snapshot, replace(head, hidden=(), blank_below=snapshot.state.position + 1))
     sweep(after)  # Sweep at once, since a later step may wait for a model.
     return after
 
@@ -128,6 +128,7 @@ def compact(snapshot: Snapshot, summary_writer: SummaryWriter) -> Snapshot:
     )
     if policy.summarises:
         head = summary_writer.advance(snapshot, cut)
+    # If many records without messages have piled up, archive everything, so that they can go.
     through = snapshot.state.counters.last_seq if snapshot.state.is_crowded else cut.seq
     draft = _draft(snapshot)
     head = _archived(snapshot, _with_earlier_summary(head, draft), draft, through)
@@ -212,7 +213,7 @@ def _publish(snapshot: Snapshot, done: Head) -> Snapshot:
         head = replace(
             latest.head,
             generation=began.generation + 1,
-            scrub_below=done.scrub_below,
+            blank_below=done.blank_below,
             pins=tuple(_with_late_results(pin, latest.state) for pin in latest.head.pins),
             request=done.request,
             archived_through=done.archived_through,
@@ -228,7 +229,7 @@ def _publish(snapshot: Snapshot, done: Head) -> Snapshot:
 
     after = snapshot.service.commit(snapshot.log, decide)
     if overtaken:
-        snapshot.service.segments.collect(snapshot.log, after.head)
+        snapshot.service.segments.remove_unreferenced(snapshot.log, after.head)
     return after
 
 

@@ -31,9 +31,10 @@ class SummaryWriter:
     """Works out a head's next summary. It stores nothing: `steps.py` commits the result.
 
     Every message that leaves the window goes into the roll-up at once, which needs no model. The
-    compactor also summarises them, one chunk per call. If it has not reached the cut, the summary
-    is marked as owed, and later `catch_up` steps do the rest. A failure of the compactor is never
-    raised: it is recorded in the head's `SummaryStatus` with a time to retry.
+    compactor, which is the function that calls a model, also summarises them, one chunk per call.
+    If it has not reached the cut, the summary is marked as owed, and later `catch_up` steps do the
+    rest. A failure of the compactor is never raised:
+    it is recorded in the head's `SummaryStatus` with a time to retry.
 
     `default` says whether the compactor can serve a conversation that names no model.
     """
@@ -52,7 +53,7 @@ class SummaryWriter:
         summary = replace(old, cut=cut.seq, stubbed_through=cut.stubbed_through)
         if old.cut < cut.seq:
             leaving = _to_summarise(snapshot, old.cut, cut.seq)
-            rollup = compaction.rolled_up(
+            rollup = compaction.extended_rollup(
                 snapshot.transcript(), snapshot.policy, snapshot.service.counter, leaving
             )
             summary = replace(summary, rollup=rollup)

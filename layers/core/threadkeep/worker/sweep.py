@@ -28,19 +28,19 @@ def sweep(snapshot: Snapshot) -> float | None:
     so that after a crash a row is left to make the next sweep finish the work.
     """
     service, head = snapshot.service, snapshot.head
-    # Going idle also sets `scrub_below`, but leaves no erased text to look for.
+    # Going idle also sets `blank_below`, but leaves no erased text to look for.
     has_erased = head.id is None or head.epoch > 1 or head.removals > 0
     erasing = in_grace = False
     deletable: list[str] = []
     for row, later in pairwise(_rows(snapshot)):
-        must_scrub = row.position < head.scrub_below
+        must_blank = row.position < head.blank_below
         # Grace counts from the next row's time, since its writer saw this position taken.
         in_grace = in_grace or snapshot.now < later.at + GRACE
-        if in_grace and not must_scrub:
+        if in_grace and not must_blank:
             break
-        if must_scrub and has_erased and not erasing:
+        if must_blank and has_erased and not erasing:
             erasing = True
-            service.segments.collect(snapshot.log, head)
+            service.segments.remove_unreferenced(snapshot.log, head)
         if row.spill:
             service.blobs.remove(snapshot.log, [row.spill])
         if not in_grace:
@@ -64,7 +64,7 @@ def _delete_rows(snapshot: Snapshot, keys: list[str]) -> None:
     A conversation with live messages is swept anyway when it goes idle, which is soon enough unless
     the rows were scrubbed.
     """
-    if not snapshot.state.live_records or int(keys[0]) < snapshot.head.scrub_below:
+    if not snapshot.state.live_records or int(keys[0]) < snapshot.head.blank_below:
         snapshot.service.sweep_later(snapshot.log)
     snapshot.service.store.delete(snapshot.log, keys)
 

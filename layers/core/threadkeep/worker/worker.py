@@ -103,19 +103,19 @@ class Worker:
         snapshot = None
         while not snapshot:
             snapshot = self.service.read_log(subject, self._take_erasure_step)
-        if snapshot.head.scrub_below:
+        if snapshot.head.blank_below:
             sweep(snapshot)  # An earlier attempt may have died between its commit and its sweep.
         if (expires_at := snapshot.state.expires_at) is not None:
             timers.arm(self.service.store, subject, expires_at, snapshot.now)
 
     def run(self, wake: Wake, deadline: float | None = None) -> None:
         """Run a job for one wake-up. At `deadline`, leave the remaining steps to a new job."""
-        self.answer([wake], deadline)
+        self.run_job([wake], deadline)
 
-    def answer(
+    def run_job(
         self, wakes: Sequence[Wake], deadline: float | None = None, *, retry_now: bool = False
     ) -> bool:
-        """Run one job for these wake-ups of one subject, and return whether its model is failing.
+        """Run one job for these wake-ups of one subject. Return True if its model is failing.
 
         With `retry_now`, a failing model is tried once more without waiting for its backoff.
         """
@@ -227,7 +227,7 @@ class Worker:
         store, log = self.service.store, snapshot.log
         try:
             if check_blobs:
-                self.service.segments.collect(log, snapshot.head)
+                self.service.segments.remove_unreferenced(log, snapshot.head)
                 if snapshot.head.id is not None and steps.drop_unclaimed_spills(snapshot):
                     return False
             times = self._sweep_and_follow(snapshot)

@@ -1,16 +1,20 @@
 """Building a context: the messages to send to a model, valid for its provider and in budget.
 
-`build_context` is the entry point. The modules, in the order in which it uses them:
+`build_context` is the entry point, and docs/walkthrough.md traces a call. It goes through:
+
+1. `reader`, which reads the newest blocks, and no more of them than the budget needs;
+2. `planner`, which decides what becomes a stub and what leaves the window, using `sizes`;
+3. `window`, which knows the blocks that must stay, and shortens them if they do not fit;
+4. `select`, which applies the strategy and makes the final choice;
+5. `build`, which puts the parts in order, and `explain`, which fills in the `report`.
+
+Those work on blocks, which these modules make:
 
 - `groups` puts each tool call together with its results, since no cut may part them.
-- `render` writes one group in the provider's format, repaired and shortened.
+- `render` writes one group in the provider's format, using `shorten` and `stubs`.
 - `blocks` holds a rendered group with its cost, and caches it from turn to turn.
-- `reader` reads the newest blocks, and no more of them than the budget needs.
-- `window` knows which blocks must stay, and where the window can start.
-- `planner` decides which tool output becomes `stubs`, and which turns leave the window.
-- `select` applies the strategy, and adds the `summary_message`.
-- `inserts` writes the other messages that a context adds, such as what was recalled.
-- `build` puts the parts in order, and `explain` writes the report.
+- `summary_message` and `inserts` write the messages that a context adds to the history.
+- `envelopes` takes the fields that framework adapters stored out of the messages.
 """
 
 from threadkeep.core.context.build import build_context

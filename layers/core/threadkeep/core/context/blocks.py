@@ -39,7 +39,10 @@ _VARIANTS: "Memo[Edits | int, Block]" = Memo(4)
 def render_options(
     format: Format, policy: ContextPolicy, counter: TokenCounter | None, budget: int
 ) -> RenderOptions:
-    """Return the same object for the same settings, since it is the key of the cached blocks."""
+    """Return the same object for the same settings, since it is the key of the cached blocks.
+
+    Every policy field that changes how a message is rendered must be in the key below.
+    """
     cap = policy.max_result_tokens
 
     def make() -> RenderOptions:
@@ -53,18 +56,22 @@ def render_options(
 class Block:
     """A group that is rendered for a provider. A context keeps or drops a block as a whole.
 
-    A block may have no messages, if all of its group had to be left out.
+    A block may have no messages, if all of its group had to be left out. Its sizes are:
+
+    - `tokens` and `size`: the tokens and the bytes that are sent;
+    - `length` and `stored_size`: the number and the bytes of its stored messages;
+    - `count`: how many messages it uses of `max_messages`.
     """
 
     def __init__(self, group: Group, options: RenderOptions, edits: Edits = _NO_EDITS) -> None:
         self.group, self.options, self.edits = group, options, edits
         shown, self.adjustments = render(group, options, edits)
-        opening, format = group.lead[0], options.format
+        first_entry, format = group.lead[0], options.format
 
         # What the group is in the stored history.
-        self.entries = [*group.lead, *group.followers]
+        self.entries = [*group.lead, *group.result_messages]
         self.length = len(self.entries)
-        self.first = opening.seq
+        self.first = first_entry.seq
         self.last = max(group.lead[-1].seq, group.answers[-1].entry.seq if group.answers else 0)
         self.stored_size = sum(entry.sendable[1] for entry in self.entries)
         self.has_calls = any(entry.calls for entry in group.lead)
@@ -72,8 +79,8 @@ class Block:
         self.is_complete = _is_complete(group)
 
         # What the provider is sent.
-        self.role = opening.role if shown else None
-        self.is_request = opening.is_request and bool(shown)
+        self.role = first_entry.role if shown else None
+        self.is_request = first_entry.is_request and bool(shown)
         self.messages = [entry.sendable[0] for entry in shown]
         self.seqs = [entry.saved_seq for entry in shown]
         self.system = []
@@ -162,11 +169,13 @@ class Block:
             if block.tokens <= tokens:
                 return block
         block = self._limited(edits, everything, tokens)
-        attachments = min(edits.attachments, sum(len(part.media) for part in parts))
-        while block.tokens > tokens and attachments:
-            too_many = 1 + (block.tokens - tokens) // self.options.meter.attachment
-            attachments = max(attachments - too_many, 0)
-            block = self._limited(edits._replace(attachments=attachments), everything, tokens)
+        costs = [self.options.meter.media(media) for part in parts for media in part.media]
+        del costs[edits.attachments :]
+        while block.tokens > tokens and costs:
+            excess = block.tokens - tokens
+            while costs and excess > 0:
+                excess -= costs.pop()
+            block = self._limited(edits._replace(attachments=len(costs)), everything, tokens)
         # The provider requires the signed thinking that led to a call, so that is never dropped.
         if block.tokens > tokens and edits.thinking and not (self.has_calls and self.has_thinking):
             block = self._limited(block.edits._replace(thinking=False), everything, tokens)
@@ -197,9 +206,11 @@ class Block:
 def _is_complete(group: Group) -> bool:
     """Say whether no later message can join the group, so that its block is safe to reuse."""
     if calls := sum(len(entry.calls) for entry in group.lead):
-        return calls == sum(len(entry.results) for entry in group.followers)
-    opening = group.lead[0]
-    return not (opening.role == "system" or opening.results or step_continues_after(opening))
+        return calls == sum(len(entry.results) for entry in group.result_messages)
+    first_entry = group.lead[0]
+    return not (
+        first_entry.role == "system" or first_entry.results or step_continues_after(first_entry)
+    )
 
 
 def _common_limit(sizes: list[int], total: int) -> int:

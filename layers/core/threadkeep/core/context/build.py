@@ -10,11 +10,11 @@ from threadkeep.core.context.blocks import Block, render_options
 from threadkeep.core.context.envelopes import set_apart
 from threadkeep.core.context.explain import explain
 from threadkeep.core.context.inserts import Recollection
-from threadkeep.core.context.planner import gives_way
 from threadkeep.core.context.reader import Reader, message_limit
 from threadkeep.core.context.render import NO_SEQ, UNLIMITED, Adjustment
 from threadkeep.core.context.report import Context
 from threadkeep.core.context.select import Selection, Selector
+from threadkeep.core.context.sizes import budget_grows_for
 from threadkeep.core.context.window import WindowPolicy
 from threadkeep.core.entry import Entry, Format, Message
 from threadkeep.core.errors import BudgetTooSmall
@@ -34,15 +34,15 @@ def build_context(
     format: Format | None = None,
     input: Sequence[Entry] = (),
     recall: Sequence[Recollection] = (),
-    profile: Sequence[Recollection] = (),
     counter: TokenCounter | None = None,
     window: WindowPolicy | None = None,
 ) -> Context:
     """Return messages that the provider accepts and that fit the budget.
 
     `override` is the policy for this call, if that differs from the conversation's. `input` holds
-    messages that are not stored yet. The result may hold the stored objects themselves, and none
-    is ever changed.
+    messages that are not stored yet. `recall` holds old turns and memories to quote, best first.
+    `window` is an application's plug-in, which chooses among the recent groups. The result may hold
+    the stored objects themselves, and none is ever changed.
 
     Raises BudgetTooSmall if the prompt, the pins, the current request and its newest call cannot
     fit, even when they are shortened.
@@ -54,7 +54,7 @@ def build_context(
     builder = _Builder(
         Reader(transcript, options, input), stored_policy, policy, None if unbounded else window
     )
-    builder.choose([*profile, *recall])
+    builder.choose(recall)
     return builder.assemble()
 
 
@@ -82,7 +82,7 @@ class _Builder:
 
     def choose(self, found: Sequence[Recollection]) -> None:
         request_tokens = self.window.restore_request()
-        if gives_way(self.policy, self.room, request_tokens):
+        if budget_grows_for(request_tokens, self.room, self.policy):
             extra = request_tokens - self.room // 2
             self.room, self.max_tokens = self.room + extra, self.max_tokens + extra
         window, tokens, count = self.window, self.room, self.count
@@ -166,8 +166,8 @@ class _Builder:
         anchor = window.newest if window.request is None else window.request
         if anchor is None:
             return len(blocks)
-        head = window.blocks[anchor].entries[0]
-        return next(i for i in reversed(range(len(blocks))) if blocks[i].entries[0] is head)
+        first_entry = window.blocks[anchor].entries[0]
+        return next(i for i in reversed(range(len(blocks))) if blocks[i].entries[0] is first_entry)
 
     def _is_required(self, block: Block) -> bool:
         window = self.window
@@ -229,21 +229,23 @@ class _Builder:
         """
         tail, selection = self.window.tail, self.selection
         if (
-            tail.stored is tail.blocks
+            tail.with_thinking is tail.blocks
             or not selection.whole
             or selection.recall
             or self.reader.transcript.revised
             or blocks != tail.blocks
             or any(block.system for block in blocks)
             or not (
-                front or (first := _first_turn_block(tail.stored)) is None or first.role == "user"
+                front
+                or (first := _first_turn_block(tail.with_thinking)) is None
+                or first.role == "user"
             )
-            or sum([block.tokens for block in front + tail.stored]) > self.room
-            or sum([block.count for block in front + tail.stored]) > self.count
-            or sum([block.size for block in self.reader.prompt + tail.stored]) > MAX_BYTES
+            or sum([block.tokens for block in front + tail.with_thinking]) > self.room
+            or sum([block.count for block in front + tail.with_thinking]) > self.count
+            or sum([block.size for block in self.reader.prompt + tail.with_thinking]) > MAX_BYTES
         ):
             return blocks
-        return list(tail.stored)
+        return list(tail.with_thinking)
 
     def _write(
         self, blocks: list[Block], notable: list[Block], stable: int

@@ -31,25 +31,25 @@ def explain(
 ) -> Report:
     """Return the report on a context that is made of `blocks`."""
     reader = window.reader
-    kept, opening = selection.kept, reader.transcript.prompt_through
+    kept, prompt_through = selection.kept, reader.transcript.prompt_through
     summary = reader.transcript.summary if selection.summary_block else _NO_SUMMARY
     ranges = [(block.first, block.last) for block in kept.earlier]
-    if opening and not all(entry.seq for entry in reader.transcript.system):
-        replaced = range(1, opening + 1)[-_MAX_LISTED:]
+    if prompt_through and not all(entry.seq for entry in reader.transcript.system):
+        replaced = range(1, prompt_through + 1)[-_MAX_LISTED:]
         adjustments = [
             *adjustments,
             *(Adjustment("repaired", "replaced_prompt", seq) for seq in replaced),
         ]
     else:
-        ranges.append((1, opening))
+        ranges.append((1, prompt_through))
     fields: dict[str, Any] = _changes(adjustments) if adjustments else {}
     if kept.recent:
         ranges.append((kept.recent[0].first, reader.last_seq))
     ranges = _joined(ranges, reader.last_seq)
     fields["kept"] = _spans(ranges)
-    if summary.through > opening:
-        fields["summarised"] = Span(first=opening + 1, last=summary.through)
-    if summary.cut > (through := max(summary.through, opening)):
+    if summary.through > prompt_through:
+        fields["summarised"] = Span(first=prompt_through + 1, last=summary.through)
+    if summary.cut > (through := max(summary.through, prompt_through)):
         fields["rolled_up"] = Span(first=through + 1, last=summary.cut)
     ranges.append((1, summary.cut))
     if selection.bridged:
@@ -93,7 +93,8 @@ def explain(
         max_tokens=policy.max_tokens,
         tokens=usage,
         lagging=selection.lagging,
-        lossy=bool(quoted) and (selection.lagging or summary.cut > max(summary.through, opening)),
+        lossy=bool(quoted)
+        and (selection.lagging or summary.cut > max(summary.through, prompt_through)),
         over_budget=policy.strategy == "none"
         and (tokens > policy.budget or window.count > message_limit(policy.max_messages)),
         **fields,

@@ -31,7 +31,7 @@ class Group(NamedTuple):
     lead: list[Entry]
     """The lone message, or the model's messages of the step."""
     answers: Sequence[Answer] = ()
-    followers: Sequence[Entry] = ()
+    result_messages: Sequence[Entry] = ()
     """The messages right after `lead` that hold its results. A late result is not among them."""
     orphans: bool = False
     """`lead` holds results that answer no call."""
@@ -59,17 +59,17 @@ def group_at(entries: Sequence[Entry], start: int, claimed: set[Part]) -> Group:
     calls = [call for entry in lead for call in entry.calls]
     answers = _answers(entries, start, len(lead), calls, claimed) if calls else ()
     orphans = any(result not in claimed for entry in lead for result in entry.results)
-    followers = []
+    result_messages = []
     if answers:
         taken = {answer.result for answer in answers}
         for index in range(start + len(lead), len(entries)):
             entry = entries[index]
             if entry.role == "assistant" or not entry.results or not taken >= set(entry.results):
                 break
-            followers.append(entry)
+            result_messages.append(entry)
             if entry.role == "user":
                 break
-    return Group(lead, answers, followers or (), orphans)
+    return Group(lead, answers, result_messages or (), orphans)
 
 
 def _step(entries: Sequence[Entry], start: int) -> list[Entry]:

@@ -35,7 +35,7 @@ class Tail:
 
     blocks: list[Block]
     """The blocks, with the signed thinking of finished turns left out."""
-    stored: list[Block]
+    with_thinking: list[Block]
     """The same blocks with all of their thinking."""
     complete: bool
     """Whether these are all of the blocks after the seq that was asked for."""
@@ -47,10 +47,10 @@ class Tail:
     count: int
 
     @classmethod
-    def of(cls, blocks: list[Block], stored: list[Block], *, complete: bool) -> "Tail":
+    def of(cls, blocks: list[Block], with_thinking: list[Block], *, complete: bool) -> "Tail":
         tokens, count = sum([b.tokens for b in blocks]), sum([b.count for b in blocks])
         newest, request = newest_index(blocks), request_index(blocks)
-        return cls(blocks, stored, complete, newest, request, tokens, count)
+        return cls(blocks, with_thinking, complete, newest, request, tokens, count)
 
 
 class Reader:
@@ -65,9 +65,9 @@ class Reader:
         self, transcript: Transcript, options: RenderOptions, input: Sequence[Entry] = ()
     ) -> None:
         self.transcript, self.options = transcript, options
-        system, live, opening = transcript.system, transcript.live, transcript.prompt_through
+        system, live, prompt_through = transcript.system, transcript.live, transcript.prompt_through
         self.last_seq = max(live[-1].seq if live else 0, transcript.archived_through)
-        if input and input[0].role == "system" and self.last_seq <= opening:
+        if input and input[0].role == "system" and self.last_seq <= prompt_through:
             more = list(takewhile(lambda entry: entry.role == "system", input))
             input = input[len(more) :]
             if all(entry.seq for entry in system):  # A `system` field replaces these.
@@ -77,7 +77,7 @@ class Reader:
         self._prompt = {entry.text: entry for entry in reversed(system)}
         self.prompt = [prompt_block(e, options) for e in system if self._prompt[e.text] is e]
         self.prompt_tokens = sum([block.tokens for block in self.prompt])
-        pins = [pin for pin in transcript.pins if pin.seq > opening]
+        pins = [pin for pin in transcript.pins if pin.seq > prompt_through]
         self.pins = [b for b in self.blocks(pins) if b.role] if pins else []
         # Empty and dropped messages cost nothing, so tokens alone would not bound a read.
         self.max_entries = max(options.budget, 0) // 2 + 1024
@@ -85,30 +85,30 @@ class Reader:
     def blocks(self, entries: list[Entry]) -> list[Block]:
         return blocks_of(entries, self.options, self._prompt)
 
-    def _live_from(self, floor: int) -> int:
-        """Return the index of the first live message after the seq `floor`."""
+    def _live_from(self, after_seq: int) -> int:
+        """Return the index of the first live message after `after_seq`."""
         live = self.transcript.live
-        return bisect_right(live, floor, key=_SEQ) if live and live[0].seq <= floor else 0
+        return bisect_right(live, after_seq, key=_SEQ) if live and live[0].seq <= after_seq else 0
 
-    def _older(self, floor: int) -> Iterator[Entry]:
-        """Yield the archived messages after the seq `floor`, newest first."""
-        if self.transcript.archived_through > floor:
+    def _older(self, after_seq: int) -> Iterator[Entry]:
+        """Yield the archived messages after `after_seq`, newest first."""
+        if self.transcript.archived_through > after_seq:
             for entry in self.transcript.older():
-                if entry.seq <= floor:
+                if entry.seq <= after_seq:
                     return
                 yield entry
-                if entry.seq == floor + 1:  # One more step could cost a round trip.
+                if entry.seq == after_seq + 1:  # One more step could cost a round trip.
                     return
 
-    def tail(self, floor: int, tokens: int, count: int) -> Tail:
-        """Read the newest blocks after the seq `floor`, until they exceed `tokens` or `count`."""
+    def tail(self, after_seq: int, tokens: int, count: int) -> Tail:
+        """Read the newest blocks after `after_seq`, until they exceed `tokens` or `count`."""
 
         def is_enough(tail: Tail) -> bool:
             return tail.tokens > tokens or tail.count > count
 
-        return self._read_back(floor, tokens, count, is_enough, _FIRST_LOOK, unsaved=0)
+        return self._read_back(after_seq, tokens, count, is_enough, _FIRST_LOOK, unsaved=0)
 
-    def backlog(self, floor: int, tokens: int, count: int) -> Tail:
+    def backlog(self, after_seq: int, tokens: int, count: int) -> Tail:
         """Like `tail`, but blocks count at the size of their stubs, and unsaved ones not at all."""
 
         def is_enough(tail: Tail) -> bool:
@@ -118,11 +118,11 @@ class Reader:
 
         # All of a backlog is usually needed, so the first look is as large as it is likely to be.
         first_look = max(tokens // 100, _FIRST_LOOK)
-        return self._read_back(floor, tokens, count, is_enough, first_look, len(self.input))
+        return self._read_back(after_seq, tokens, count, is_enough, first_look, len(self.input))
 
     def _read_back(
         self,
-        floor: int,
+        after_seq: int,
         tokens: int,
         count: int,
         is_enough: Callable[[Tail], bool],
@@ -134,9 +134,9 @@ class Reader:
         def is_done(tail: Tail, read: int) -> bool:
             return tail.complete or read - unsaved > self.max_entries or is_enough(tail)
 
-        live, lowest = self.transcript.live, self._live_from(floor)
+        live, lowest = self.transcript.live, self._live_from(after_seq)
         held = len(live) - lowest + len(self.input)
-        archived = self.transcript.archived_through > floor
+        archived = self.transcript.archived_through > after_seq
         want = min(count + 8, first_look) + unsaved
         while True:
             start = max(len(live) + len(self.input) - want, lowest)
@@ -147,7 +147,7 @@ class Reader:
             if want >= held:
                 break
             want = 2 * want - unsaved
-        older = self._older(floor)
+        older = self._older(after_seq)
         while True:
             missing = max(tokens - tail.tokens, tokens // 4), max(count - tail.count, 0) + 8
             more, ended = self.take(older, *missing, at_least=len(entries) // 8)
@@ -170,24 +170,24 @@ class Reader:
 
     def _tail(self, entries: list[Entry], complete: bool, ragged: bool) -> Tail:
         """Group the messages. With `ragged`, the first of them may be the end of a step."""
-        stored = self.blocks(entries[_partial_step(entries) :] if ragged else entries)
-        newest = newest_index(stored)
-        if newest is not None and not any(block.role for block in stored[newest + 1 :]):
-            stored[newest] = left_open(stored[newest])
-        blocks = stored
+        with_thinking = self.blocks(entries[_partial_step(entries) :] if ragged else entries)
+        newest = newest_index(with_thinking)
+        if newest is not None and not any(block.role for block in with_thinking[newest + 1 :]):
+            with_thinking[newest] = left_open(with_thinking[newest])
+        blocks = with_thinking
         if self.options.format.binds_thinking:
-            in_loop = newest is not None and stored[newest].has_calls
-            finished = (request_index(stored) or 0) if in_loop else len(stored)
-            blocks = without_signed_thinking(stored[:finished]) + stored[finished:]
-        return Tail.of(blocks, stored, complete=complete)
+            in_loop = newest is not None and with_thinking[newest].has_calls
+            finished = (request_index(with_thinking) or 0) if in_loop else len(with_thinking)
+            blocks = without_signed_thinking(with_thinking[:finished]) + with_thinking[finished:]
+        return Tail.of(blocks, with_thinking, complete=complete)
 
     def forwards(self) -> Iterator[Entry]:
         """Yield every message after the system prompt, oldest first."""
         transcript = self.transcript
-        floor = transcript.prompt_through
-        if transcript.archived_through > floor:
-            yield from (entry for entry in transcript.oldest() if entry.seq > floor)
-        yield from islice(transcript.live, self._live_from(floor), None)
+        after_seq = transcript.prompt_through
+        if transcript.archived_through > after_seq:
+            yield from (entry for entry in transcript.oldest() if entry.seq > after_seq)
+        yield from islice(transcript.live, self._live_from(after_seq), None)
         yield from self.input
 
     def oldest_blocks(self, tokens: int, count: int) -> list[Block]:

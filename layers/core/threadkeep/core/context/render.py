@@ -47,7 +47,7 @@ class Edits(NamedTuple):
     results: int = UNLIMITED
     """The most tokens for each tool result."""
     bodies: int = UNLIMITED
-    """The most tokens for each text, each call's arguments and each unknown block."""
+    """The most tokens for each text, each call's arguments and each unknown part."""
     attachments: int = UNLIMITED
     """How many attachments to keep."""
     thinking: bool = True
@@ -56,7 +56,7 @@ class Edits(NamedTuple):
     as_plain: bool = False
     """Write only plain messages and function calls, with no item ids and no reasoning."""
     as_text: bool = False
-    """Show a lone message as one text, since it has too many blocks to shorten each."""
+    """Show a lone message as one text, since it has too many parts to shorten each."""
     id_suffix: int = 0
     """If set, the calls get new ids that hold this number."""
 
@@ -161,7 +161,7 @@ class _GroupWriter:
             for call, _, result in answers:
                 parts.append(self._result(entry, result, call))
                 place[parts[-1]] = order[call]
-            if entry in group.followers:
+            if entry in group.result_messages:
                 parts += self._others(entry)
             else:
                 self._record("repaired", "moved_result", entry)
@@ -175,7 +175,7 @@ class _GroupWriter:
             batches = [(batches[-1][0], parts)]
         # The user's words close the results, so the message that holds them goes last.
         for entry, parts in sorted(batches, key=lambda batch: batch[1][-1].kind != "result"):
-            self._emit(entry, "tool", parts, own=entry in group.followers)
+            self._emit(entry, "tool", parts, own=entry in group.result_messages)
 
     def _emit(self, entry: Entry, role: Role, parts: Sequence[Part], own: bool = True) -> None:
         """Write the parts as a message. With `own`, the stored message keeps its other fields."""

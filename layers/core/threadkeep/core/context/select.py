@@ -79,7 +79,7 @@ class Selector:
         self.spare = self._planner.summary_allowance + FRAME_TOKENS
         summary, tail = self._plan.summary, self._plan.tail
         has_summary = summary.cut > transcript.prompt_through or summary.text or summary.rollup
-        self._may_be_whole = self._plan.is_as_stored and (widened or not has_summary)
+        self._may_be_whole = self._plan.is_unchanged and (widened or not has_summary)
         if self._may_be_whole and has_summary:
             # There is more room than when the cut was made, so older turns may fit again.
             tail = reader.tail(transcript.prompt_through, room, count)
@@ -113,7 +113,7 @@ class Selector:
         """Show the summary and every block after it, if they fit."""
         window, summary = self.window, self._plan.summary
         after = self._first_after(summary.cut)
-        if not (window.tail.complete or self._plan.rolled_up or after > window.base):
+        if not (window.tail.complete or self._plan.bridged or after > window.base):
             return None
         # The message has few possible sizes, since each change to it costs the cached prefix.
         planner = self._planner
@@ -122,7 +122,7 @@ class Selector:
             selection = self._with_summary(summary, size, text_size)
             left, places = tokens - selection.summary_tokens, count - len(selection.later_words)
             if left >= window.required_tokens and window.start(left, places) <= after:
-                start = after if after == window.base else window.stepped_start(left, places)
+                start = after if after == window.base else window.stable_start(left, places)
                 selection.kept = window.keep(min(start, after))
                 return selection
         return None
@@ -136,9 +136,9 @@ class Selector:
             free = left if left >= 0 else free
         text = min(self._plan.summary.tokens(self._reader.options.meter.count)[0], tokens // 4)
         size = min(planner.rollup_allowance + text + FRAME_TOKENS, free)
-        start = window.stepped_start(tokens - size, count)
+        start = window.stable_start(tokens - size, count)
         leaving = window.blocks[self._first_after(self._plan.summary.cut) : start]
-        selection = self._with_summary(planner.rolled_on(self._plan.summary, leaving), size)
+        selection = self._with_summary(planner.with_rolled_up(self._plan.summary, leaving), size)
         selection.kept = window.keep(start)
         if leaving:
             selection.lagging = True
@@ -160,8 +160,8 @@ class Selector:
             KeptBlocks([], []),
             summary_block=block,
             later_words=later_words,
-            bridged=self._plan.rolled_up if block else (),
-            lagging=bool(self._plan.rolled_up),
+            bridged=self._plan.bridged if block else (),
+            lagging=bool(self._plan.bridged),
         )
 
     def _first_after(self, seq: int) -> int:

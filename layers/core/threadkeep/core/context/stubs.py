@@ -18,15 +18,16 @@ _START_CHARACTERS = 60
 _LONGEST_FIELD = 200
 _LONGEST_ARGUMENTS = 1_000
 
-Mark = Callable[[int, int], str]
+WritePointer = Callable[[int, int], str]
+"""Takes the start and the end of the missing text, and returns the note that stands for it."""
 
 
-def result_stub(text: str, mark: Mark) -> str:
+def result_stub(text: str, pointer: WritePointer) -> str:
     start = _start_of(text)
-    return f"{start}{mark(len(start), len(text))}"
+    return f"{start}{pointer(len(start), len(text))}"
 
 
-def arguments_stub(text: str, mark: Mark) -> str:
+def arguments_stub(text: str, pointer: WritePointer) -> str:
     """Keep the keys and the short values, so that the call still shows how the tool is used."""
 
     def shortened(value: Any) -> Any:
@@ -35,7 +36,7 @@ def arguments_stub(text: str, mark: Mark) -> str:
         if isinstance(value, list):
             return [shortened(item) for item in value]
         is_long = isinstance(value, str) and len(value) > _LONGEST_FIELD
-        return _start_of(value) + mark(0, len(text)) if is_long else value
+        return _start_of(value) + pointer(0, len(text)) if is_long else value
 
     try:
         arguments = from_json(text, allow_inf_nan=False)
@@ -44,7 +45,7 @@ def arguments_stub(text: str, mark: Mark) -> str:
         arguments, stub = None, text
     if isinstance(arguments, dict) and len(stub) <= _LONGEST_ARGUMENTS:
         return stub if len(stub) < len(text) - _LONGEST_FIELD // 2 else text
-    return json.dumps({"shortened_arguments": result_stub(text, mark)}, ensure_ascii=False)
+    return json.dumps({"shortened_arguments": result_stub(text, pointer)}, ensure_ascii=False)
 
 
 def _start_of(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The window: the blocks that a context can choose from, and the ways to choose among them."""
+"""The window as it is read, before the final choice, and the ways to fit it into a budget."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from threadkeep.core.context.reader import Reader, Tail, without_signed_thinking
 from threadkeep.core.context.render import UNLIMITED
 from threadkeep.core.entry import Entry
 
-# A window whose start moves in steps still fills at least this share of its room.
-_STEP_KEEPS = 0.4
+# A window with a stable start still fills at least this share of its room.
+_STABLE_START_KEEPS = 0.4
 # A start moves on by up to this many blocks, if that makes it the start of a turn.
 _NEAR = 4
 
@@ -157,18 +157,17 @@ class Window:
                     return index + 1
         return self.base
 
-    def stepped_start(self, tokens: int, count: int) -> int:
+    def stable_start(self, tokens: int, count: int) -> int:
         """Like `start`, but return an index that stays the same for many turns.
 
-        This needs no stored state. Of the starts that keep enough, it takes the one whose seq is
-        the roundest number in binary. That one is chosen again until it no longer fits, or until
-        a rounder one keeps enough.
+        This needs no stored state. Of the starts that keep enough, it takes the one that
+        `roundest_first` prefers, which stays the same until it no longer fits.
         """
         blocks, first = self.blocks, self.start(tokens, count)
         spare_tokens, spare_count = self._left_after_required(tokens, count)
         last = self.start(
-            tokens - int(spare_tokens * (1 - _STEP_KEEPS)),
-            count - int(spare_count * (1 - _STEP_KEEPS)),
+            tokens - int(spare_tokens * (1 - _STABLE_START_KEEPS)),
+            count - int(spare_count * (1 - _STABLE_START_KEEPS)),
         )
         last = min(last, len(blocks) - 1)
         if first >= last:
@@ -234,7 +233,12 @@ class Window:
 
 
 def roundest_first(blocks: Sequence[Block], indexes: range) -> list[int]:
-    """Order the indexes by how round a seq, in binary, comes just before each block."""
+    """Order these places for a cut, so that the same one keeps coming first as messages arrive.
+
+    A place ranks by the largest power of two that has a multiple between its two blocks' seqs. So a
+    cut at seq 64 comes before one at 48, and that before one at 50. The highest bit in which two
+    seqs differ gives that power.
+    """
     return sorted(indexes, key=lambda i: -(blocks[i - 1].first ^ blocks[i].first).bit_length())
 
 

@@ -66,7 +66,7 @@ class _Draft:
         Items that are not from a tool may take no more than `prose_share`.
         """
         prose_left = prose_share * self._max_tokens
-        floor = max(self._left - share * self._max_tokens, 0)
+        tokens_to_leave = max(self._left - share * self._max_tokens, 0)
         left_out: list[Item] = []
         misses = 0
         for index, item in enumerate(items):
@@ -81,7 +81,7 @@ class _Draft:
                 continue
             framing = _framing_of(item) - self._paid_for
             cost = sum(map(self._count, framing)) + self._count(f"{item.key} {item.text};")
-            if self._left - cost < floor:
+            if self._left - cost < tokens_to_leave:
                 left_out.append(item)
                 misses += 1
                 continue

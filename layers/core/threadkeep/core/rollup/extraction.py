@@ -18,7 +18,7 @@ _READ_OUTPUT_CHARACTERS = 200_000
 _VALUES_PER_CALL = 600
 _OPEN_CALLS = 1_000
 # How much of a call and its result is shown, in characters.
-_SUBJECT = 48
+_KEY_ARGUMENTS = 48
 _ARGUMENTS = 200
 _COMMAND = 120
 _OUTCOME = 100
@@ -167,9 +167,13 @@ def _is_action(exchange: _Exchange, arguments: list[Value]) -> bool:
 
 def _values_of(exchange: _Exchange, arguments: list[Value]) -> Iterator[Item]:
     """Yield the call alone, then the values of its arguments and of its result."""
-    subject = _subject_of(arguments)
+    key_arguments = _key_arguments(arguments)
     start = Item(
-        exchange.seq, 0, "values", layout.call_text(exchange.call.name, ", ".join(subject)), ""
+        exchange.seq,
+        0,
+        "values",
+        layout.call_text(exchange.call.name, ", ".join(key_arguments)),
+        "",
     )
     yield start
     texts = {True: exchange.call.text, False: exchange.result.text if exchange.result else ""}
@@ -177,21 +181,23 @@ def _values_of(exchange: _Exchange, arguments: list[Value]) -> Iterator[Item]:
         (in_call, key, value)
         for in_call, text in texts.items()
         for key, value in values_in(_ends(text, _READ_OUTPUT_CHARACTERS))
-        if value not in subject
+        if value not in key_arguments
     )
     for place, (in_call, key, value) in enumerate(islice(found, _VALUES_PER_CALL), 1):
         yield layout.value_item(start._replace(place=place, in_call=in_call), key, value)
 
 
-def _subject_of(arguments: list[Value]) -> list[str]:
+def _key_arguments(arguments: list[Value]) -> list[str]:
     """Return the first few short arguments, which tell one call of a tool from another."""
     short = [value for _, value in arguments if is_short(value) and ": " not in value]
-    subject: list[str] = []
+    key_arguments: list[str] = []
     for value in short if len(arguments) == 1 else filterfalse(is_number, short):
-        if subject and (len(arguments) > 4 or sum(map(len, subject)) + len(value) > _SUBJECT):
+        if key_arguments and (
+            len(arguments) > 4 or sum(map(len, key_arguments)) + len(value) > _KEY_ARGUMENTS
+        ):
             break
-        subject.append(value)
-    return subject or ["…"] * (not short and bool(arguments))
+        key_arguments.append(value)
+    return key_arguments or ["…"] * (not short and bool(arguments))
 
 
 def _all_of(arguments: list[Value]) -> str:

@@ -26,7 +26,7 @@ class Item(NamedTuple):
     """Its position in that message. Passages that follow each other have consecutive places."""
     section: Section
     source: str
-    """Who said it, or the call that it came from, as `tool(subject)`."""
+    """Who said it, or the call that it came from, as `tool(key arguments)`."""
     text: str
     """The passage, the outcome or the value. A call with no text stands for the call alone."""
     key: str = ""

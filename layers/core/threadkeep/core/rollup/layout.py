@@ -38,18 +38,19 @@ _USER = "(user) "
 _RELEASED_LINE = re.compile(r"(user|assistant|note|tool [^:]{0,70}): (.*)")
 
 
-def without_marks(text: str) -> str:
-    """Return a key, a value or a call's subject without the marks that separate those."""
+def without_separators(text: str) -> str:
+    """Return a key, a value or a call's arguments without the separators that a line uses."""
     return one_line(text).replace("→", "->").replace("; ", ";")
 
 
 def call_text(tool: str, arguments: str) -> str:
-    return f"{without_marks(tool).replace('(', '_')[:64] or 'tool'}({without_marks(arguments)})"
+    name = without_separators(tool).replace("(", "_")[:64] or "tool"
+    return f"{name}({without_separators(arguments)})"
 
 
 def value_item(start: Item, key: str, value: str) -> Item:
     """Return `start` with this value, written so that it reads back the same."""
-    key, value = without_marks(key).replace(": ", ":"), without_marks(value)
+    key, value = without_separators(key).replace(": ", ":"), without_separators(value)
     if ", " in value or value.startswith('"'):
         value = json.dumps(value, ensure_ascii=False)
     return start._replace(key=key, text=value if key else value.replace(": ", ":"))
@@ -146,10 +147,10 @@ def _items_of(start: Item, body: str) -> Iterator[Item]:
         yield start._replace(source=source, text=outcome)
         return
     tool, bracket, arguments = source.removesuffix(")").partition("(")
-    subject, _, others = arguments.partition("; ")
-    if ": " in subject:  # The call has no subject, and this is its first argument.
-        subject, others = "", arguments
-    start = start._replace(source=f"{tool}({subject})" if bracket else source)
+    key_arguments, _, others = arguments.partition("; ")
+    if ": " in key_arguments:  # There are no key arguments, so this is another one.
+        key_arguments, others = "", arguments
+    start = start._replace(source=f"{tool}({key_arguments})" if bracket else source)
     if start.is_from_tool:
         yield start
     values = [(True, *value) for value in _values_in(others)]

@@ -1,0 +1,66 @@
+"""How a summarising policy shares out its budget.
+
+The *room* is what the system prompt leaves of the budget, and every share here is a share of the
+room. These values were chosen by hand on recorded agent runs. `benchmarks/carry_on.py --vary` shows
+what changing each of them does.
+"""
+
+from typing import NamedTuple
+
+from threadkeep.core.context.reader import message_limit
+from threadkeep.core.policy import ContextPolicy
+
+FULL_AT = 0.95
+"""The window must be reduced once it and the summary message together take this share."""
+KEEP_MAX = 0.25
+"""The largest share that a cut leaves for the newest turns."""
+KEEP_MIN = 0.15
+"""The smallest share that a cut leaves for the newest turns."""
+TOTAL_AFTER_CUT = 0.55
+"""Between those limits, a cut aims for the roll-up and the newest turns to take this share."""
+WHOLE_TURN = 0.45
+"""A cut keeps the current turn whole if it takes no more than this share."""
+
+# These two are shares of `max_messages`. A cut keeps more of them than it does of the tokens,
+# because the summary takes only one message.
+MESSAGES_FULL_AT = 0.92
+MESSAGES_KEPT = 0.40
+
+MAX_LIVE_BYTES = 4_000_000
+"""A cut is also due when the window's stored messages take this many bytes."""
+
+
+class StubAttempt(NamedTuple):
+    """One way to reduce the window with stubs alone."""
+
+    unstubbed: float
+    """The newest messages that together take this share get no stubs."""
+    target: float
+    """The attempt succeeds if the context then takes no more than this share."""
+
+
+STUB_ATTEMPTS = (StubAttempt(0.20, 0.70), StubAttempt(0.10, 0.75))
+"""These are tried in order. If neither succeeds, turns are cut."""
+
+
+def summary_allowance_for(room: int) -> int:
+    """Return the size for a model's summary: an eighth of a small room, and less of a large one."""
+    return max(min(room // 8, 1_000), min(room // 16, 4_000), 32)
+
+
+def rollup_allowance_for(room: int, policy: ContextPolicy) -> int:
+    """Return the size for a roll-up: half of a small room, and less of a large one.
+
+    It is stored with every checkpoint, so it must not grow with the budget without limit.
+    """
+    by_tokens = min(room // 2, 400 + room * 4 // 10, 6_000 + room // 20, 12_000)
+    return max(min(by_tokens, 200 + 50 * message_limit(policy.max_messages)), 32)
+
+
+def budget_grows_for(request_tokens: int, room: int, policy: ContextPolicy) -> bool:
+    """Say whether the budget must grow to hold the user's request whole.
+
+    It grows only if nobody has set `max_tokens`, and the request takes over 3/4 of the room. The
+    request then counts as half of the room, whatever its size.
+    """
+    return request_tokens > room * 3 // 4 > 0 and not policy.has_chosen_budget
