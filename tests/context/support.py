@@ -52,8 +52,8 @@ class Log:
             pins=self.pins,
             request=next((entry for entry in reversed(archived) if entry.is_request), None),
             archived_through=self.archived_through,
-            older=lambda: self._read(reversed(archived)),
-            oldest=lambda: self._read(archived),
+            archive_newest_first=lambda: self._read(reversed(archived)),
+            archive_oldest_first=lambda: self._read(archived),
         )
 
     def context(self, to=None, view=None, **options):

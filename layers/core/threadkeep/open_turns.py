@@ -1,17 +1,17 @@
 """Tracks the `with turn` blocks that the current thread or task is inside.
 
-A memory that is added in one carries the turn's erasure token, so that it cannot bring back what
-was erased during the turn.
+A long-term memory that is saved inside such a block is sent with that turn's erasure token. So it
+is refused if there was an erase since the turn began, and cannot bring erased text back.
 """
 
 from contextvars import ContextVar
 
 
 class OpenTurn:
-    """Marks the calling context as inside a turn, until `close` is called from any context.
+    """Marks the calling thread or task as inside a turn, until any thread or task calls `close`.
 
-    A generator may leave its `with` block in another context than it entered it in, where the
-    variable could not be reset. So a closed turn stays in the variable, without its token.
+    A generator may enter its `with` block in one task and leave it in another, where the variable
+    could not be reset. So a closed turn stays in the variable, without its token.
     """
 
     def __init__(self, erasure_token: str | None) -> None:

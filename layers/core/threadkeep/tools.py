@@ -75,7 +75,8 @@ class Tools:
     def schemas(self, format: FormatName = "openai-chat") -> list[Any]:
         """Return the tool definitions in the shape that this format's provider takes."""
         tools = [definition(function) for function in self.functions]
-        match format_named(format).name:
+        format_named(format)  # This refuses an unknown name. mypy checks that each has a case.
+        match format:
             case "openai-chat":
                 return [{"type": "function", "function": tool} for tool in tools]
             case "openai-responses":
@@ -87,8 +88,9 @@ class Tools:
                     _with_schema(tool, inputSchema={"json": tool["parameters"]}) for tool in tools
                 )
                 return [{"toolSpec": spec} for spec in specs]
-        declared = [_with_schema(tool, parametersJsonSchema=tool["parameters"]) for tool in tools]
-        return [{"functionDeclarations": declared}]
+            case "gemini":
+                declared = [_with_schema(t, parametersJsonSchema=t["parameters"]) for t in tools]
+                return [{"functionDeclarations": declared}]
 
     def call(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> str:
         """Run a model's tool call. The model's mistakes come back as text, for it to correct."""

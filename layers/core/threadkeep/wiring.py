@@ -44,7 +44,8 @@ def build_worker(
 
     model = service.settings.model
     summary_writer = SummaryWriter(
-        compactor or ModelSummariser(service.model_client, model), default=bool(compactor or model)
+        compactor or ModelSummariser(service.model_client, model),
+        has_default_model=bool(compactor or model),
     )
     # Upkeep goes first, so that a failing hook cannot hold up an erase.
     upkeep = Upkeep(service)

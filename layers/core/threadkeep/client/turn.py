@@ -52,7 +52,7 @@ class Turn:
         """The cached context. Adding a message clears it."""
         self._has_loaded = False
         self._ended = False
-        self._block: OpenTurn | None = None
+        self._open_turn: OpenTurn | None = None
         self._pending_text = input if isinstance(input, str) and format is None else None
         """A request in plain text. It becomes a message once the conversation's format is known."""
         if input is not None and self._pending_text is None:
@@ -60,7 +60,7 @@ class Turn:
 
     def __enter__(self) -> Self:
         self.context()
-        self._block = OpenTurn(self._saver.erasure_token if self._saver else None)
+        self._open_turn = OpenTurn(self._saver.erasure_token if self._saver else None)
         return self
 
     def __exit__(
@@ -69,8 +69,8 @@ class Turn:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if self._block:
-            self._block.close()
+        if self._open_turn:
+            self._open_turn.close()
         if kind is None:
             self.commit()  # If this fails, the turn stays open so that it can be retried.
         self._ended = True

@@ -163,7 +163,7 @@ def _plan_sliding_window(
     is_worth_it = (
         not tail.complete
         or sum([block.tokens for block in beyond]) > budget // 2
-        or sum([block.count for block in beyond]) >= batch
+        or sum([block.message_count for block in beyond]) >= batch
         or sum([block.stored_size for block in beyond]) > MAX_LIVE_BYTES
     )
     return tail, start if is_worth_it else None
@@ -172,7 +172,11 @@ def _plan_sliding_window(
 def _first_that_fits(blocks: list[Block], tokens: int, count: int, entries: int) -> int:
     for index in reversed(range(len(blocks))):
         block = blocks[index]
-        tokens, count, entries = tokens - block.tokens, count - block.count, entries - block.length
+        tokens, count, entries = (
+            tokens - block.tokens,
+            count - block.message_count,
+            entries - block.length,
+        )
         if min(tokens, count, entries) < 0:
             return index + 1
     return 0

@@ -74,8 +74,8 @@ class EarlierTranscripts:
             pins=[replace(pin) for pin in self._now.pins if pin.seq <= last_seq],
             request=None,
             archived_through=cut,
-            older=archived.__reversed__,
-            oldest=archived.__iter__,
+            archive_newest_first=archived.__reversed__,
+            archive_oldest_first=archived.__iter__,
             just_appended=True,
         )
 

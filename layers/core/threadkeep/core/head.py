@@ -119,7 +119,7 @@ class Head:
     manifest: tuple[Node, ...] = ()
     """The roots of the tree of segments, which hold the messages up to `archived_through`."""
     hidden: tuple[tuple[int, int], ...] = ()
-    """Inclusive seq ranges that were erased or rewound and are not yet swept."""
+    """Inclusive seq ranges that were erased or rewound and are not yet scrubbed."""
     removals: int = 0
     """Counts the erases and rewinds, so that what is derived elsewhere can tell it is stale."""
 

@@ -14,22 +14,26 @@ _REQUEST_SEARCH_MESSAGES = 32
 
 def without_other_turns(
     transcript: Transcript,
-    own: Sequence[Sequence[int]],
+    saved_ranges: Sequence[Sequence[int]],
     read: Callable[[int, int], Iterator[Entry]],
 ) -> Transcript:
     """Leave out what other turns have saved since this turn first saved.
 
     Their messages would come between this turn's steps, and their request would pass for the
-    current one. `own` holds the first and last seq of each part that this turn has saved, and
+    current one. `saved_ranges` holds the first and last seq of each of this turn's commits, and
     `read` yields the stored messages in such a range.
     """
     live, archived_through = transcript.live, transcript.archived_through
-    if not own or (len(own) == 1 and own[0][1] >= (live[-1].seq if live else archived_through)):
+    # If nothing was stored between or after this turn's messages, there is nothing to leave out.
+    if not saved_ranges or (
+        len(saved_ranges) == 1
+        and saved_ranges[0][1] >= (live[-1].seq if live else archived_through)
+    ):
         return transcript
-    start, first_part_end = min(map(tuple, own))
+    start, first_end = min(map(tuple, saved_ranges))
 
     def stays(seq: int) -> bool:
-        return seq < start or any(first <= seq <= last for first, last in own)
+        return seq < start or any(first <= seq <= last for first, last in saved_ranges)
 
     def staying(entries: Iterator[Entry]) -> Iterator[Entry]:
         return (entry for entry in entries if stays(entry.seq))
@@ -38,13 +42,13 @@ def without_other_turns(
     if summary.cut >= start:
         summary = replace(summary, rollup=rollup.only_from(summary.rollup, stays))
     if archived_through >= start and not (request and stays(request.seq)):
-        opening = islice(read(start, first_part_end), _REQUEST_SEARCH_MESSAGES)
+        opening = islice(read(start, first_end), _REQUEST_SEARCH_MESSAGES)
         request = next((entry for entry in reversed([*opening]) if entry.is_request), None)
     return replace(
         transcript,
         live=list(staying(iter(live))),
         summary=summary,
         request=request,
-        older=lambda: staying(transcript.older()),
-        oldest=lambda: staying(transcript.oldest()),
+        archive_newest_first=lambda: staying(transcript.archive_newest_first()),
+        archive_oldest_first=lambda: staying(transcript.archive_oldest_first()),
     )

@@ -15,7 +15,7 @@ _MOST_RESERVED = 0.75
 
 
 class ContextPolicy(BaseModel):
-    """The part of a policy that one request may override."""
+    """The part of a policy that one call may override."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
@@ -67,7 +67,7 @@ class ContextPolicy(BaseModel):
 class Policy(ContextPolicy):
     """All of a conversation's settings. Only the fields that you give take effect.
 
-    A request's fields win over the conversation's, those over the application's defaults, and those
+    A call's fields win over the conversation's, those over the application's defaults, and those
     over the operator's.
     """
 

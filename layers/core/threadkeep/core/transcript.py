@@ -29,10 +29,12 @@ class Summary:
     def memos(self) -> Memos:
         return {}
 
-    def tokens(self, count: Callable[[str], int]) -> tuple[int, int]:
+    def tokens(self, count_tokens: Callable[[str], int]) -> tuple[int, int]:
         """Return the tokens of the text and of the roll-up."""
-        known = _TOKENS.get(self, count)
-        return known or _TOKENS.put(self, count, (count(self.text), count(self.rollup)))
+        known = _TOKENS.get(self, count_tokens)
+        return known or _TOKENS.put(
+            self, count_tokens, (count_tokens(self.text), count_tokens(self.rollup))
+        )
 
 
 def _nothing() -> Iterator[Entry]:
@@ -43,7 +45,7 @@ def _nothing() -> Iterator[Entry]:
 class Transcript:
     """The part of a conversation that is in memory, with iterators over the archived rest.
 
-    Advancing `older` or `oldest` may cost a round trip to the archive. So under the conversation's
+    Advancing one of those iterators may cost a round trip. So under the conversation's
     own policy, a context must not use them if the summary reaches the live messages, or if the
     live messages fill the budget.
     """
@@ -61,10 +63,8 @@ class Transcript:
     request: Entry | None = None
     """If `live` starts in the middle of a turn, a copy of that turn's archived request."""
     archived_through: int = 0
-    older: Callable[[], Iterator[Entry]] = _nothing
-    """The archived messages, newest first."""
-    oldest: Callable[[], Iterator[Entry]] = _nothing
-    """The archived messages, oldest first."""
+    archive_newest_first: Callable[[], Iterator[Entry]] = _nothing
+    archive_oldest_first: Callable[[], Iterator[Entry]] = _nothing
     widened: bool = False
     """The policy has more room than when the summary was cut, so older turns may fit again."""
     revised: bool = False

@@ -24,7 +24,7 @@ class Anthropic(MarkedFormat):
             block.get("type") in _OWN_BLOCKS
             or (block.get("type") in ("image", "document") and "source" in block)
             or (block.get("type") == "thinking" and "signature" in block)
-            for block in shapes.blocks_of(message)
+            for block in shapes.content_items(message)
         )
 
     def read(self, message: Message) -> Reading:
@@ -52,7 +52,7 @@ class Anthropic(MarkedFormat):
     def count_markers(self, message: Message) -> int:
         return sum(
             bool(block.get(_MARKER)) + self.count_markers(block)
-            for block in shapes.blocks_of(message)
+            for block in shapes.content_items(message)
         )
 
     def marked(self, content: Any) -> Any:
@@ -86,7 +86,7 @@ def _read_text(block: Message) -> Part | None:
 
 
 def _read_block(block: Message) -> Part:
-    match kind := shapes.loose(block, "type"):
+    match kind := shapes.optional_string(block, "type"):
         case "tool_use":
             return shapes.call(block, block.get("id"), block.get("name"), block.get("input"), dict)
         case "tool_result":
@@ -94,18 +94,18 @@ def _read_block(block: Message) -> Part:
             part.failed = block.get("is_error") is True
             return part
         case "thinking":
-            flaw = "" if shapes.loose(block, "signature") else "unsigned_thinking"
-            return Part("thinking", shapes.loose(block, kind), block, flaw=flaw)
+            flaw = "" if shapes.optional_string(block, "signature") else "unsigned_thinking"
+            return Part("thinking", shapes.optional_string(block, kind), block, flaw=flaw)
         case "redacted_thinking":
-            return Part("thinking", raw=block, hidden=len(shapes.loose(block, "data")))
-        case "document" if shapes.loose(block, "source", "type") == "text":
-            text = shapes.loose(block, "source", "data")
+            return Part("thinking", raw=block, hidden=len(shapes.optional_string(block, "data")))
+        case "document" if shapes.optional_string(block, "source", "type") == "text":
+            text = shapes.optional_string(block, "source", "data")
             return Part("text", text, block, fixed=True)
-        case "image" | "document" if shapes.loose(block, "source", "type") != "content":
+        case "image" | "document" if shapes.optional_string(block, "source", "type") != "content":
             return shapes.attachment(block, _read_media(block))
     if words := _read_text(block):
         return words
-    part = shapes.other(block, kind)
+    part = shapes.unknown_part(block, kind)
     part.embedded = tuple(_embedded(block))
     return part
 
@@ -114,10 +114,10 @@ def _read_media(block: Message) -> Media:
     is_document = block["type"] == "document"
     return Media(
         "document" if is_document else "image",
-        shapes.loose(block, "source", "media_type") or shapes.PDF * is_document,
-        shapes.loose(block, "source", "data"),
-        shapes.loose(block, "source", "url"),
-        shapes.loose(block, "title"),
+        shapes.optional_string(block, "source", "media_type") or shapes.PDF * is_document,
+        shapes.optional_string(block, "source", "data"),
+        shapes.optional_string(block, "source", "url"),
+        shapes.optional_string(block, "title"),
     )
 
 
@@ -127,7 +127,7 @@ def _embedded(node: Any) -> Iterator[Media]:
         for item in node:
             yield from _embedded(item)
     elif isinstance(node, dict):
-        is_file = shapes.loose(node, "source", "type") in ("base64", "url", "file")
+        is_file = shapes.optional_string(node, "source", "type") in ("base64", "url", "file")
         if is_file and node.get("type") in ("image", "document"):
             yield _read_media(node)
         else:

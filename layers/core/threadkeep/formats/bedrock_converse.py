@@ -33,7 +33,7 @@ class BedrockConverse(MarkedFormat):
     def recognises(self, message: Message) -> bool:
         return any(
             "type" not in block and not _OWN_KEYS.isdisjoint(block)
-            for block in shapes.blocks_of(message)
+            for block in shapes.content_items(message)
         )
 
     def read(self, message: Message) -> Reading:
@@ -44,7 +44,7 @@ class BedrockConverse(MarkedFormat):
         return Reading(shapes.speaker("user" if role == "user" else "assistant", parts), parts)
 
     def write(self, role: Role, parts: Sequence[Part], original: Message | None) -> list[Message]:
-        content = shapes.written(parts, _write_block)
+        content = shapes.write_parts(parts, _write_block)
         if any("document" in b for b in content) and not any("text" in b for b in content):
             content.append({"text": "[document]"})  # A document is refused without some text.
         return [
@@ -74,7 +74,7 @@ class BedrockConverse(MarkedFormat):
         return joined, ["merged"] * (len(messages) - len(joined))
 
     def count_markers(self, message: Message) -> int:
-        return sum(_MARKER in block for block in shapes.blocks_of(message))
+        return sum(_MARKER in block for block in shapes.content_items(message))
 
     def marked(self, content: Any) -> Any:
         # A marker may not follow reasoning directly.
@@ -112,28 +112,36 @@ def _read_block(block: Message) -> Part:
             part.edited |= not isinstance(body, list)
             return part
         case "reasoningContent":
-            hidden = len(shapes.loose(value, "redactedContent"))
+            hidden = len(shapes.optional_string(value, "redactedContent"))
             return Part(
-                "thinking", shapes.loose(value, "reasoningText", "text"), block, hidden=hidden
+                "thinking",
+                shapes.optional_string(value, "reasoningText", "text"),
+                block,
+                hidden=hidden,
             )
         case "cachePoint":
             return Part("marker", raw=block)
-        case "guardContent" if text := shapes.loose(value, "text", "text"):
+        case "guardContent" if text := shapes.optional_string(value, "text", "text"):
             return Part("text", text, block, fixed=True)
         case "document" if text := _document_text(value):
             return Part("text", text, block, fixed=True)
         case "image" | "document" | "video" | "audio":
-            form = shapes.loose(value, "format")
+            form = shapes.optional_string(value, "format")
             mime = _DOCUMENTS.get(form, "") if key == "document" else f"{key}/{form}"
-            data, name = shapes.loose(value, "source", "bytes"), shapes.loose(value, "name")
+            data, name = (
+                shapes.optional_string(value, "source", "bytes"),
+                shapes.optional_string(value, "name"),
+            )
             return shapes.attachment(block, Media(key, mime, data, name=name))
-    return shapes.other(block, key)
+    return shapes.unknown_part(block, key)
 
 
 def _document_text(document: Any) -> str:
     source = document.get("source") if isinstance(document, dict) else None
-    pieces = shapes.blocks_of(source) if isinstance(source, dict) else []
-    return shapes.loose(source, "text") or "\n".join(shapes.loose(p, "text") for p in pieces)
+    pieces = shapes.content_items(source) if isinstance(source, dict) else []
+    return shapes.optional_string(source, "text") or "\n".join(
+        shapes.optional_string(p, "text") for p in pieces
+    )
 
 
 def _read_inner(block: Message) -> Part:

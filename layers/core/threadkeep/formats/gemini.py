@@ -37,7 +37,7 @@ class Gemini(Format):
         return Reading(neutral, parts, malformed=message.get("role") is None)
 
     def write(self, role: Role, parts: Sequence[Part], original: Message | None) -> list[Message]:
-        blocks = shapes.written(parts, _write_part)
+        blocks = shapes.write_parts(parts, _write_part)
         if role == "system":
             return [{"role": role, "content": {"parts": blocks}}]
         message = {**(original or {}), "role": "model" if role == "assistant" else "user"}
@@ -128,16 +128,16 @@ def _read_part(block: Message) -> Part:
         part.media = tuple(media for piece in inner for media in piece.media)
         return part
     if file := _field(block, "inlineData") or _field(block, "fileData"):
-        mime = shapes.loose(file, "mimeType") or shapes.loose(file, "mime_type")
+        mime = shapes.optional_string(file, "mimeType") or shapes.optional_string(file, "mime_type")
         # The SDK dumps bytes as URL-safe base64, which other providers refuse.
-        data = shapes.loose(file, "data").replace("-", "+").replace("_", "/")
+        data = shapes.optional_string(file, "data").replace("-", "+").replace("_", "/")
         match family := mime.partition("/")[0]:
             case "image" | "audio" | "video":
                 return shapes.attachment(block, Media(family, mime, data))
         return shapes.attachment(block, Media("document", mime, data))
     present = [key for key, value in block.items() if value is not None]
     if block.get("text") is None and present:
-        return shapes.other(block, present[0])
+        return shapes.unknown_part(block, present[0])
     text = shapes.string(block.get("text"), "text")
     if block.get("thought") or (not text and _field(block, _SIGNATURE)):
         return Part("thinking", text, block)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from threadkeep.core import limits
 from threadkeep.core.entry import Message
 from threadkeep.core.errors import InvalidRequest
-from threadkeep.formats.shapes import blocks_of, loose
+from threadkeep.formats.shapes import content_items, optional_string
 
 MessageLike = Mapping[str, Any] | BaseModel
 Messages = MessageLike | Sequence[MessageLike]
@@ -55,22 +55,22 @@ def for_boto3(messages: Iterable[Message]) -> list[Any]:
 
 def _decode_base64(blocks: Any) -> None:
     """Replace base64 text with bytes, in place. A tool's own JSON is never changed."""
-    for block in blocks_of({"content": blocks}):
+    for block in content_items({"content": blocks}):
         for kind, body in block.items():
             if kind == "toolResult":
                 _decode_base64(body.get("content"))
             elif kind == "guardContent":
                 _decode_base64([body])
-            elif kind == "reasoningContent" and (text := loose(body, "redactedContent")):
+            elif kind == "reasoningContent" and (text := optional_string(body, "redactedContent")):
                 body["redactedContent"] = urlsafe_b64decode(text)
-            elif kind in _MEDIA and (text := loose(body, "source", "bytes")):
+            elif kind in _MEDIA and (text := optional_string(body, "source", "bytes")):
                 body["source"]["bytes"] = urlsafe_b64decode(text)  # It accepts both alphabets.
 
 
 def _messages_in(item: Any) -> list[Any]:
     """Return the messages inside an SDK's response, or the item itself if it is not one."""
     if type(item) is dict:
-        is_converse = "stopReason" in item and loose(item, "output", "message", "role")
+        is_converse = "stopReason" in item and optional_string(item, "output", "message", "role")
         return [item["output"]["message"] if is_converse else item]
     if not isinstance(item, BaseModel):
         return [item]

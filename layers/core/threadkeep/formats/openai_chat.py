@@ -27,7 +27,8 @@ class OpenAIChat(Format):
             message.get("role") in ("tool", "function")
             or bool(message.get("tool_calls") or message.get("function_call"))
             or any(
-                block.get("type") in ("image_url", "file") for block in shapes.blocks_of(message)
+                block.get("type") in ("image_url", "file")
+                for block in shapes.content_items(message)
             )
         )
 
@@ -39,7 +40,7 @@ class OpenAIChat(Format):
             return prompt._replace(malformed=prompt.malformed or has_calls)
         if role in ("tool", "function"):
             part = shapes.result(message, message.get("tool_call_id"), content, _read_result_block)
-            part.name, part.fixed = shapes.loose(message, "name"), role == "function"
+            part.name, part.fixed = shapes.optional_string(message, "name"), role == "function"
             part.edited |= content in (None, []) or has_calls
             return Reading("tool", [part])
         parts = shapes.read_content(content, _read_block)
@@ -73,7 +74,7 @@ class OpenAIChat(Format):
         empty = None if calls else ""
         message["content"] = shapes.text_or_blocks(content, _write_block) if content else empty
         if calls:
-            message["tool_calls"] = shapes.written(calls, _write_call)
+            message["tool_calls"] = shapes.write_parts(calls, _write_call)
         return [*messages, bare(message)]  # An envelope holds the message as it was.
 
     def carries(self, media: Media, in_result: bool) -> bool:
@@ -89,19 +90,25 @@ def _read_text(block: Message) -> Part | None:
 
 
 def _read_block(block: Message) -> Part:
-    match kind := shapes.loose(block, "type"):
+    match kind := shapes.optional_string(block, "type"):
         case "image_url":
-            url = shapes.loose(block, "image_url", "url") or shapes.loose(block, "image_url")
+            url = shapes.optional_string(block, "image_url", "url") or shapes.optional_string(
+                block, "image_url"
+            )
             return shapes.attachment(block, shapes.from_url(Media("image"), url))
         case "input_audio":
-            mime = f"audio/{shapes.loose(block, kind, 'format')}"
-            return shapes.attachment(block, Media("audio", mime, shapes.loose(block, kind, "data")))
+            mime = f"audio/{shapes.optional_string(block, kind, 'format')}"
+            return shapes.attachment(
+                block, Media("audio", mime, shapes.optional_string(block, kind, "data"))
+            )
         case "file":
-            name, source = (shapes.loose(block, kind, key) for key in ("filename", "file_data"))
+            name, source = (
+                shapes.optional_string(block, kind, key) for key in ("filename", "file_data")
+            )
             return shapes.attachment(block, shapes.from_file(name, source))
         case "refusal":
-            return Part("text", shapes.loose(block, kind), block, fixed=True)
-    return _read_text(block) or shapes.other(block, kind)
+            return Part("text", shapes.optional_string(block, kind), block, fixed=True)
+    return _read_text(block) or shapes.unknown_part(block, kind)
 
 
 def _read_result_block(block: Message) -> Part:
@@ -148,7 +155,7 @@ def _write_block(part: Part) -> Message:
 
 
 def _write_call(part: Part) -> Message:
-    if shapes.loose(part.raw, "type") == "custom":
+    if shapes.optional_string(part.raw, "type") == "custom":
         return {"id": part.id, "custom": {"name": part.name, "input": part.text}}
     function = {"name": part.name, "arguments": part.text}
     return {"id": part.id, "type": "function", "function": function}

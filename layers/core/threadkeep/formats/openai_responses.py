@@ -22,7 +22,7 @@ class OpenAIResponses(Format):
 
     def recognises(self, message: Message) -> bool:
         return ("role" not in message and isinstance(message.get("type"), str)) or any(
-            block.get("type") in _BLOCKS for block in shapes.blocks_of(message)
+            block.get("type") in _BLOCKS for block in shapes.content_items(message)
         )
 
     def read(self, message: Message) -> Reading:
@@ -41,12 +41,12 @@ class OpenAIResponses(Format):
 
     def write(self, role: Role, parts: Sequence[Part], original: Message | None) -> list[Message]:
         if original is not None and (original.get("type") or "message") != "message":
-            return shapes.written(parts, _write_item)
+            return shapes.write_parts(parts, _write_item)
         items = []
         write = _write_output if role == "assistant" else _write_input
         for standalone, run in groupby(parts, lambda part: part.kind in ("call", "result")):
             if standalone:
-                items += shapes.written(run, _write_item)
+                items += shapes.write_parts(run, _write_item)
             else:
                 around = original or {"role": "user" if role == "tool" else role}
                 items.append({**around, "content": shapes.text_or_blocks(list(run), write)})
@@ -61,33 +61,42 @@ def _read_prompt_block(block: Message) -> Part | None:
 
 
 def _read_block(block: Message) -> Part:
-    match kind := shapes.loose(block, "type"):
+    match kind := shapes.optional_string(block, "type"):
         case "input_text" | "output_text":
             text = block.get("text")
             return Part("text", shapes.string(text, "text"), block, edited=text is None)
         case "text":
             raise InvalidRequest("must be input_text or output_text", "type")
         case "refusal":
-            return Part("text", shapes.loose(block, kind), block, fixed=True)
+            return Part("text", shapes.optional_string(block, kind), block, fixed=True)
         case "input_image" | "computer_screenshot":
-            url = shapes.loose(block, "image_url")
+            url = shapes.optional_string(block, "image_url")
             return shapes.attachment(block, shapes.from_url(Media("image"), url))
         case "input_file":
-            source = shapes.loose(block, "file_data") or shapes.loose(block, "file_url")
-            media = shapes.from_file(shapes.loose(block, "filename"), source)
+            source = shapes.optional_string(block, "file_data") or shapes.optional_string(
+                block, "file_url"
+            )
+            media = shapes.from_file(shapes.optional_string(block, "filename"), source)
             return shapes.attachment(block, media)
         case "input_audio":
-            return shapes.attachment(block, Media("audio", data=shapes.loose(block, kind, "data")))
-    return shapes.other(block, kind)
+            return shapes.attachment(
+                block, Media("audio", data=shapes.optional_string(block, kind, "data"))
+            )
+    return shapes.unknown_part(block, kind)
 
 
 def _read_item(item: Message, kind: str) -> Part:
     call_id = item.get("call_id")
     match kind:
         case "reasoning":
-            summary = shapes.objects(item.get("summary"), "summary") + shapes.blocks_of(item)
-            text = "\n".join(shapes.loose(block, "text") for block in summary)
-            return Part("thinking", text, item, hidden=len(shapes.loose(item, "encrypted_content")))
+            summary = shapes.objects(item.get("summary"), "summary") + shapes.content_items(item)
+            text = "\n".join(shapes.optional_string(block, "text") for block in summary)
+            return Part(
+                "thinking",
+                text,
+                item,
+                hidden=len(shapes.optional_string(item, "encrypted_content")),
+            )
         case "function_call":
             return shapes.call(item, call_id, item.get("name"), item.get("arguments"), str)
         case "function_call_output":
@@ -95,22 +104,24 @@ def _read_item(item: Message, kind: str) -> Part:
             part.edited |= item.get("output") is None
             return part
         case "image_generation_call":
-            return shapes.attachment(item, Media("image", data=shapes.loose(item, "result")))
+            return shapes.attachment(
+                item, Media("image", data=shapes.optional_string(item, "result"))
+            )
         case "mcp_approval_request":
             call_id = item.get("id")
         case "mcp_approval_response":
             call_id = item.get("approval_request_id")
     if call_id is None and not kind.startswith("custom_tool_call"):
-        return shapes.other(item, kind)
+        return shapes.unknown_part(item, kind)
     # The built-in tools that the caller runs: computer, shell, apply_patch, custom and so on.
     if kind.endswith(("_output", "_response")):
         body = item["output"] if isinstance(item.get("output"), str) else shapes.readable(item)
-        if shapes.loose(item, "output", "type") == "computer_screenshot":
+        if shapes.optional_string(item, "output", "type") == "computer_screenshot":
             body = [item["output"]]
         part = shapes.result(item, call_id, body, _read_block)
     else:
         name = item.get("name") or kind.removesuffix("_call")
-        arguments = shapes.loose(item, "input") or shapes.readable(item)
+        arguments = shapes.optional_string(item, "input") or shapes.readable(item)
         part = shapes.call(item, call_id, name, arguments, str)
     part.fixed = True
     return part

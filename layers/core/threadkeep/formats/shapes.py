@@ -1,4 +1,8 @@
-"""Reading and writing that the formats share."""
+"""Helpers for reading and writing messages, which the formats share.
+
+In this package, a block is an item of a provider's content list, as the providers call it. Each is
+read into a `Part`.
+"""
 
 import json
 import re
@@ -51,15 +55,15 @@ def mapping(value: Any, param: str) -> Message:
     return value
 
 
-def loose(value: Any, *path: str) -> str:
-    """Return the string at the path, or nothing: for fields that we can do without."""
+def optional_string(value: Any, *path: str) -> str:
+    """Return the string at the path, or an empty one if there is none."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, str) else ""
 
 
-def blocks_of(message: Message) -> list[Message]:
-    """Return the content's blocks, whatever else it holds."""
+def content_items(message: Message) -> list[Message]:
+    """Return the objects in the message's `content`, or none if that is not a list."""
     content = message.get("content")
     return [b for b in content if isinstance(b, dict)] if isinstance(content, list) else []
 
@@ -107,7 +111,7 @@ def without_blanks(parts: list[Part]) -> list[Part]:
 
 
 def speaker(role: Role, parts: Sequence[Part]) -> Role:
-    """Tell a user's words from results that are merely sent in the user's name."""
+    """Return `tool` for a user message that holds only tool results, and otherwise its role."""
     kinds = {part.kind for part in parts if not part.flaw} - {"marker"}
     return "tool" if role == "user" and kinds == {"result"} else role
 
@@ -143,7 +147,8 @@ def readable(value: Any) -> str:
     return dump(plain(value))
 
 
-def other(block: Message, name: str) -> Part:
+def unknown_part(block: Message, name: str) -> Part:
+    """Read a block of a type that this format does not know. It is kept whole."""
     return Part("other", readable(block), block, name=name, fixed=True)
 
 
@@ -200,8 +205,8 @@ def is_pdf(media: Media) -> bool:
     return media.mime == PDF and bool(media.data or media.url)
 
 
-def written(parts: Iterable[Part], write: Callable[[Part], Message]) -> list[Message]:
-    """Return each part's own block, a new one, or the new one over the old one's other fields."""
+def write_parts(parts: Iterable[Part], write: Callable[[Part], Message]) -> list[Message]:
+    """Reuse an unedited part's original JSON. Write any other, keeping its remaining fields."""
     return [
         part.raw
         if part.raw is not None and not part.edited
@@ -213,4 +218,4 @@ def written(parts: Iterable[Part], write: Callable[[Part], Message]) -> list[Mes
 def text_or_blocks(parts: Sequence[Part], write: Callable[[Part], Message]) -> Any:
     if len(parts) == 1 and parts[0].kind == "text" and parts[0].raw is None:
         return parts[0].text
-    return written(parts, write)
+    return write_parts(parts, write)

@@ -179,7 +179,9 @@ class _LangChainSync(MessageSync[lc.BaseMessage]):
 
     def without_signed_thinking(self, item: lc.BaseMessage) -> lc.BaseMessage:
         if isinstance(item.content, list):
-            item.content = [b for b in item.content if shapes.loose(b, "type") not in _SIGNED]
+            item.content = [
+                b for b in item.content if shapes.optional_string(b, "type") not in _SIGNED
+            ]
         return item
 
 
@@ -201,7 +203,7 @@ def _openai_message(message: lc.BaseMessage) -> Message:
         calls: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
         # The results of a provider's built-in tools go back to the model, so count as reasoning.
         thoughts = (
-            shapes.loose(block, "reasoning")
+            shapes.optional_string(block, "reasoning")
             if block["type"] == "reasoning"
             else shapes.readable(block)
             for block in blocks
@@ -225,7 +227,9 @@ def _openai_message(message: lc.BaseMessage) -> Message:
 def _encrypted_reasoning_length(message: lc.BaseMessage) -> int:
     blocks = message.content_blocks if isinstance(message, lc.AIMessage) else []
     thoughts = (block for block in blocks if block["type"] == "reasoning")
-    return sum(len(shapes.loose(block, "extras", "encrypted_content")) for block in thoughts)
+    return sum(
+        len(shapes.optional_string(block, "extras", "encrypted_content")) for block in thoughts
+    )
 
 
 def _openai_block(block: Any) -> Message:

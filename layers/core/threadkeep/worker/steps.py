@@ -96,7 +96,7 @@ def drop_unclaimed_spills(snapshot: Snapshot) -> bool:
 
 
 def drop_erased_keys(snapshot: Snapshot) -> Snapshot:
-    """Drop the fingerprints of erased requests, once retries of them are no longer refused."""
+    """Drop the fingerprints of erased appends, once retries of them are no longer refused."""
 
     def decide(latest: Snapshot) -> LogChange | None:
         left = tuple(keys for keys in latest.head.erased_keys if latest.now < keys.until)

@@ -36,16 +36,18 @@ class SummaryWriter:
     rest. A failure of the compactor is never raised:
     it is recorded in the head's `SummaryStatus` with a time to retry.
 
-    `default` says whether the compactor can serve a conversation that names no model.
+    `has_default_model` says whether the compactor can serve a conversation that names no model.
     """
 
-    def __init__(self, compactor: Compactor, *, default: bool) -> None:
-        self._compactor, self.default = compactor, default
+    def __init__(self, compactor: Compactor, *, has_default_model: bool) -> None:
+        self._compactor, self.has_default_model = compactor, has_default_model
         self._chunk_tokens: dict[str | None, int] = {}
 
-    def serves(self, snapshot: Snapshot) -> bool:
+    def can_summarise(self, snapshot: Snapshot) -> bool:
         """Return whether the policy wants summaries and this process can write them."""
-        return snapshot.policy.summarises and (self.default or _model_of(snapshot) is not None)
+        return snapshot.policy.summarises and (
+            self.has_default_model or _model_of(snapshot) is not None
+        )
 
     def advance(self, snapshot: Snapshot, cut: Cut) -> Head:
         """Return the head with a summary that stands in for the messages up to the cut."""
@@ -58,7 +60,7 @@ class SummaryWriter:
             )
             summary = replace(summary, rollup=rollup)
         if (
-            self.serves(snapshot)
+            self.can_summarise(snapshot)
             and cut.seq > old.through
             and self._is_worth_a_call(snapshot, cut.seq)
         ):
@@ -114,15 +116,15 @@ class SummaryWriter:
             return ModelOutput(summary.text), summary.cut
         size, was_too_long = self._chunk_tokens.get(model, _CHUNK_TOKENS), False
         while True:
-            entries, transcript = take_chunk(turns(), size)
+            entries, chunk_text = take_chunk(turns(), size)
             instructions = snapshot.policy.summary_instructions
             request = SummaryRequest(
-                summary.text, entries, transcript, _allowance(snapshot), model, instructions
+                summary.text, entries, chunk_text, _allowance(snapshot), model, instructions
             )
             try:
                 written = self._call_compactor(request)
             except InputTooLong:
-                size = min(size, count_text(transcript)) // 2
+                size = min(size, count_text(chunk_text)) // 2
                 if size < _SMALLEST_CHUNK_TOKENS:
                     raise
                 was_too_long = True

@@ -78,7 +78,9 @@ class Worker:
     def calls_a_model(self) -> bool:
         """Whether a job may call a model, and so is worth taking a lease for."""
         settings = self.service.settings
-        return self._summary_writer.default or bool(settings.models or settings.embedding_model)
+        return self._summary_writer.has_default_model or bool(
+            settings.models or settings.embedding_model
+        )
 
     def has_text_to_erase(self, subject: str) -> bool:
         """Return whether the job may remove text, and so must not wait behind a slow model."""
@@ -100,9 +102,8 @@ class Worker:
             self._erase(subject)
 
     def _erase(self, subject: str) -> None:
-        snapshot = None
-        while not snapshot:
-            snapshot = self.service.read_log(subject, self._take_erasure_step)
+        while not (snapshot := self.service.read_log(subject, self._take_erasure_step)):
+            pass  # A step was taken, so read the log again.
         if snapshot.head.blank_below:
             sweep(snapshot)  # An earlier attempt may have died between its commit and its sweep.
         if (expires_at := snapshot.state.expires_at) is not None:
@@ -159,20 +160,20 @@ class Worker:
                         timers.disarm(self.service.store, subject)
                     return False
                 continue
-            snapshot = self.service.read_log(
+            settled = self.service.read_log(
                 subject, partial(self._take_next_step, retry_now=retry_now)
             )
             retry_now = False
             taken += 1
-            if not snapshot and taken % _STEPS_BETWEEN_SWEEPS == 0:
+            if not settled and taken % _STEPS_BETWEEN_SWEEPS == 0:
                 self.service.read_log(subject, self._sweep_and_follow)
-            if snapshot and self._finish(snapshot, fired, check_blobs=check_blobs):
-                return self._is_failing(snapshot)
+            if settled and self._finish(settled, fired, check_blobs=check_blobs):
+                return self._is_failing(settled)
         self.service.wake_worker(subject)
         return False
 
     def _take_next_step(self, snapshot: Snapshot, retry_now: bool) -> Snapshot | None:
-        can_summarise = self._summary_writer.serves(snapshot)
+        can_summarise = self._summary_writer.can_summarise(snapshot)
         name = pending.next_step(snapshot, can_summarise=can_summarise, retry_now=retry_now)
         return self._take_step(snapshot, name)
 
@@ -180,9 +181,9 @@ class Worker:
         return self._take_step(snapshot, pending.next_erasure_step(snapshot))
 
     def _take_step(self, snapshot: Snapshot, name: pending.StepName | None) -> Snapshot | None:
-        """Take the named step, and return None to have the caller read the log again.
+        """Return the snapshot if it has settled, which means that no step is due.
 
-        If there is nothing left to do, return the snapshot instead.
+        Otherwise take the named step and return None, and the caller reads the log again.
         """
         if name:
             with (
@@ -198,7 +199,7 @@ class Worker:
     def _summarise(
         self, step: Callable[[Snapshot, SummaryWriter], Snapshot], snapshot: Snapshot
     ) -> Snapshot:
-        if self._summary_writer.serves(snapshot):
+        if self._summary_writer.can_summarise(snapshot):
             for follower in self._followers:
                 follower.prepare(snapshot)
         return step(snapshot, self._summary_writer)
@@ -217,7 +218,7 @@ class Worker:
         return steps.archive_all(snapshot)
 
     def _is_failing(self, snapshot: Snapshot) -> bool:
-        return pending.summary_is_failing(snapshot) and self._summary_writer.serves(snapshot)
+        return pending.summary_is_failing(snapshot) and self._summary_writer.can_summarise(snapshot)
 
     def _finish(self, snapshot: Snapshot, fired: float | None, *, check_blobs: bool) -> bool:
         """Sweep, run the followers and set the timer. Return False if the job must go on.
@@ -250,7 +251,9 @@ class Worker:
         return [sweep(snapshot), *(follower.follow(snapshot) for follower in self._followers)]
 
     def _next_step_at(self, snapshot: Snapshot) -> float | None:
-        return pending.next_step_at(snapshot, can_summarise=self._summary_writer.serves(snapshot))
+        return pending.next_step_at(
+            snapshot, can_summarise=self._summary_writer.can_summarise(snapshot)
+        )
 
 
 def _is_late(wake: Wake, now: float) -> bool:

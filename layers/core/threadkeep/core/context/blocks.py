@@ -60,7 +60,7 @@ class Block:
 
     - `tokens` and `size`: the tokens and the bytes that are sent;
     - `length` and `stored_size`: the number and the bytes of its stored messages;
-    - `count`: how many messages it uses of `max_messages`.
+    - `message_count`: how many messages it uses of `max_messages`.
     """
 
     def __init__(self, group: Group, options: RenderOptions, edits: Edits = _NO_EDITS) -> None:
@@ -103,7 +103,9 @@ class Block:
         # both the stored and the sent ones.
         self.tokens = sum(map(options.meter.entry, shown))
         self.size = sum(entry.sendable[1] + 1 for entry in shown)
-        self.count = max(self.length, len(shown)) if self.role not in (None, "system") else 0
+        self.message_count = (
+            max(self.length, len(shown)) if self.role not in (None, "system") else 0
+        )
         self.memos: Memos = {}
 
     @cached_property
@@ -297,7 +299,7 @@ def _resent(entry: Entry, options: RenderOptions) -> Block:
 
 def newest_index(blocks: Sequence[Block]) -> int | None:
     """Return the index of the last block that is neither empty nor a system message."""
-    return next((i for i in reversed(range(len(blocks))) if blocks[i].count), None)
+    return next((i for i in reversed(range(len(blocks))) if blocks[i].message_count), None)
 
 
 def left_open(block: Block) -> Block:

@@ -41,7 +41,7 @@ def build_context(
 
     `override` is the policy for this call, if that differs from the conversation's. `input` holds
     messages that are not stored yet. `recall` holds old turns and memories to quote, best first.
-    `window` is an application's plug-in, which chooses among the recent groups. The result may hold
+    `window` is an application's function that chooses among the recent groups. The result may hold
     the stored objects themselves, and none is ever changed.
 
     Raises BudgetTooSmall if the prompt, the pins, the current request and its newest call cannot
@@ -70,13 +70,15 @@ class _Builder:
         reader: Reader,
         stored_policy: ContextPolicy,
         policy: ContextPolicy,
-        window_policy: WindowPolicy | None,
+        chooser: WindowPolicy | None,
     ) -> None:
         self.reader, self.policy, self.options = reader, policy, reader.options
         self.room = self.options.budget - reader.prompt_tokens
         self.max_tokens = policy.max_tokens
-        self.count = UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
-        self.selector = Selector(reader, stored_policy, policy, window_policy)
+        self.max_messages = (
+            UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
+        )
+        self.selector = Selector(reader, stored_policy, policy, chooser)
         self.window = self.selector.window
         self.adjustments: list[Adjustment] = []
 
@@ -85,15 +87,15 @@ class _Builder:
         if budget_grows_for(request_tokens, self.room, self.policy):
             extra = request_tokens - self.room // 2
             self.room, self.max_tokens = self.room + extra, self.max_tokens + extra
-        window, tokens, count = self.window, self.room, self.count
+        window, tokens, max_messages = self.window, self.room, self.max_messages
         if not self.options.format.inline_system and window.opens_on_model:
-            tokens, count = tokens - inserts.opener(self.options).tokens, count - 1
+            tokens, max_messages = tokens - inserts.opener(self.options).tokens, max_messages - 1
         window.shorten_required(tokens, self.selector.spare)
         if window.tokens > tokens and window.required_tokens > tokens:
             raise self._too_small(self.options.budget - tokens + window.required_tokens)
-        self.selection = self.selector.select(tokens, count)
+        self.selection = self.selector.select(tokens, max_messages)
         if found:
-            self._recall(found, tokens, count)
+            self._recall(found, tokens, max_messages)
 
     def _too_small(self, needed: int) -> BudgetTooSmall:
         policy = self.policy
@@ -105,7 +107,7 @@ class _Builder:
             "max_tokens",
         )
 
-    def _recall(self, found: Sequence[Recollection], tokens: int, count: int) -> None:
+    def _recall(self, found: Sequence[Recollection], tokens: int, max_messages: int) -> None:
         """Add what was recalled in the room that is free, making some if there is too little."""
 
         def lines(selection: Selection) -> list[tuple[Recollection, str, int]]:
@@ -118,7 +120,7 @@ class _Builder:
         share = min(inserts.recall_cost(fresh, self.options), tokens // 4)
         share = min(share, tokens - self.window.required_tokens)
         if fresh and free < min(least, share):
-            self.selection = self.selector.select(tokens - share, count)
+            self.selection = self.selector.select(tokens - share, max_messages)
             fresh, free = lines(self.selection), tokens - self.selection.tokens
         selection = self.selection
         selection.recall, selection.recalled = inserts.recall_block_for(fresh, self.options, free)
@@ -212,9 +214,14 @@ class _Builder:
             return []
         opener = inserts.opener(self.options)
         free = self.room - selection.tokens - (selection.recall.tokens if selection.recall else 0)
-        fits = opener.tokens <= free and sum(block.count for block in blocks) < self.count
+        fits = (
+            opener.tokens <= free
+            and sum(block.message_count for block in blocks) < self.max_messages
+        )
         if not (fits and (selection.whole or self.policy.summarises)):
-            stays = (b for b in blocks if b.role == "user" or (b.count and self._is_required(b)))
+            stays = (
+                b for b in blocks if b.role == "user" or (b.message_count and self._is_required(b))
+            )
             first = next(stays, None)
             self._drop_oldest(blocks.index(first) if first else len(blocks))
             if first is None or first.role == "user":
@@ -241,7 +248,8 @@ class _Builder:
                 or first.role == "user"
             )
             or sum([block.tokens for block in front + tail.with_thinking]) > self.room
-            or sum([block.count for block in front + tail.with_thinking]) > self.count
+            or sum([block.message_count for block in front + tail.with_thinking])
+            > self.max_messages
             or sum([block.size for block in self.reader.prompt + tail.with_thinking]) > MAX_BYTES
         ):
             return blocks
@@ -286,7 +294,7 @@ def _seqs_of(messages: list[Message], blocks: list[Block]) -> list[int | None]:
 
 
 def _first_turn_block(blocks: list[Block]) -> Block | None:
-    return next((block for block in blocks if block.count), None)
+    return next((block for block in blocks if block.message_count), None)
 
 
 def _with_unique_ids(blocks: list[Block]) -> list[Block]:

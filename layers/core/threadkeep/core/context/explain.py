@@ -96,7 +96,7 @@ def explain(
         lossy=bool(quoted)
         and (selection.lagging or summary.cut > max(summary.through, prompt_through)),
         over_budget=policy.strategy == "none"
-        and (tokens > policy.budget or window.count > message_limit(policy.max_messages)),
+        and (tokens > policy.budget or window.message_count > message_limit(policy.max_messages)),
         **fields,
     )
 

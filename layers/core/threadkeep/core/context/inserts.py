@@ -50,7 +50,7 @@ def recall_lines(
 ) -> list[tuple[Recollection, str, int]]:
     """Return a line and its tokens for each recollection that the window does not repeat."""
     seqs = {entry.seq for block in shown for entry in block.entries}
-    count, lines, seen = options.meter.count, [], set()
+    count_tokens, lines, seen = options.meter.count, [], set()
     for item in found:
         here = item.conversation_id is None and item.seq is not None
         if (here and item.seq in seqs) or item.text in seen or not item.text.strip():
@@ -62,9 +62,9 @@ def recall_lines(
             item.conversation_id and f"conversation {item.conversation_id}",
             f"message {item.seq}" if item.seq else "",
         ]
-        text = shorten(item.text, min(max(options.budget // 16, 128), 1_000), count)
+        text = shorten(item.text, min(max(options.budget // 16, 128), 1_000), count_tokens)
         line = escaped(one_line(f"- ({', '.join(filter(None, source))}) {text}"))
-        lines.append((item, line, count(line) + 1))
+        lines.append((item, line, count_tokens(line) + 1))
     return lines
 
 

@@ -95,7 +95,7 @@ class Planner:
             [0, *accumulate(amounts)]
             for amounts in (
                 [self._weight(b) if b.is_request else b.tokens for b in self._blocks],
-                [block.count for block in self._blocks],
+                [block.message_count for block in self._blocks],
                 [block.stored_size for block in self._blocks],
                 [block.length for block in self._blocks],
             )
@@ -109,7 +109,7 @@ class Planner:
         """Replay as few reductions as make the window fit."""
         summary, state, due_from = self._stored, self._stored_state, 0
         bridged: list[tuple[int, int]] = []
-        if skipped := self._too_far_behind():
+        if skipped := self._first_to_replay():
             state = state._replace(start=skipped)
             summary, bridged = self._skip_to(skipped)
         replay_start = state.start
@@ -164,8 +164,10 @@ class Planner:
         shown = self._shown(whole, state)
         stubbed = [block for block, stub in zip(whole, shown, strict=True) if stub is not block]
         if stubbed:
-            saved = _tokens_of(whole) - _tokens_of(shown)
-            summary = self._with_values(summary, stubbed, self._rollup_tokens(summary, saved))
+            tokens_freed = _tokens_of(whole) - _tokens_of(shown)
+            summary = self._with_values(
+                summary, stubbed, self._rollup_tokens(summary, tokens_freed)
+            )
         tail = Tail.of(shown, shown, complete=True)
         return Plan(summary, tail, bridged, is_unchanged=not (state.start or stubbed))
 
@@ -194,10 +196,10 @@ class Planner:
         That index must not be before `stubs_end`, which is the index after the last stub.
         """
         stubbed = self._blocks[state.start : stubs_end]
-        saved = _tokens_of(stubbed) - _tokens_of(self._shown(stubbed, state))
+        tokens_freed = _tokens_of(stubbed) - _tokens_of(self._shown(stubbed, state))
         tokens, count = self._outside_window(state.start)
-        message = self._message_tokens(summary, saved)
-        outside = Load(tokens + message - saved, count, 0, 0)
+        message = self._message_tokens(summary, tokens_freed)
+        outside = Load(tokens + message - tokens_freed, count, 0, 0)
         totals = list(zip(outside, self._running_totals, strict=True))
         return lambda end: Load(*[more + total[end] - total[state.start] for more, total in totals])
 
@@ -214,7 +216,8 @@ class Planner:
         room, end, stubs_end = self.room, len(self._blocks), self._stubs_end(state)
         load_before = self._load(summary, state, stubs_end)
         text = self._text_tokens(summary)
-        # An overlong summary brings a reduction forward, but can be shortened.
+        # A model's summary may be over its allowance. The excess counts towards a reduction being
+        # due, but not towards the window fitting, since the summary can be shortened.
         overrun = min(text, room // 4) - min(text, self.summary_allowance)
 
         def is_due(index: int) -> bool:
@@ -269,25 +272,23 @@ class Planner:
         )
         window = self._shown(self._blocks[state.start : end], state)
         pins = sum(pin.tokens for pin in self._pins)
-        room = max(self.room - pins - self._text_tokens(summary), 0)
-        left = sizes.TOTAL_AFTER_CUT * room - self._rollup_tokens(summary, 0)
-        kept = min(max(left, sizes.KEEP_MIN * room), sizes.KEEP_MAX * room)
-        first_kept = self._first_within(window, kept, sizes.MESSAGES_KEPT)
+        available = max(self.room - pins - self._text_tokens(summary), 0)
+        left = sizes.TOTAL_AFTER_CUT * available - self._rollup_tokens(summary, 0)
+        kept = min(max(left, sizes.KEEP_MIN * available), sizes.KEEP_MAX * available)
+        start = self._first_within(window, kept, sizes.MESSAGES_KEPT)
         request = request_index(window)
-        if request is None:
-            start = first_kept
-        elif first_kept <= request:
-            turn = next(i for i in range(first_kept, len(window)) if window[i].is_request)
-            keeps_half = turn <= self._first_within(window, kept / 2, sizes.MESSAGES_KEPT / 2)
-            start = turn if keeps_half else first_kept
-        elif (
-            self._first_within(window, sizes.WHOLE_TURN * room, 1.5 * sizes.MESSAGES_KEPT)
-            <= request
-        ):
-            start = request
-        else:
-            # The request stays in any case, so a cut just after it would free nothing.
-            start = request if min(first_kept, _newest(window)) <= request + 1 else first_kept
+        if request is not None and start <= request:
+            # Move on to the next turn's request, unless that gives up over half of what is kept.
+            turn = next(i for i in range(start, len(window)) if window[i].is_request)
+            if turn <= self._first_within(window, kept / 2, sizes.MESSAGES_KEPT / 2):
+                start = turn
+        elif request is not None:
+            # The cut falls inside the current turn. Keep that turn whole if it is small enough, or
+            # if the cut would take only its request, which stays in any case.
+            most = sizes.WHOLE_TURN * available
+            is_small = self._first_within(window, most, sizes.MESSAGES_WHOLE_TURN) <= request
+            if is_small or min(start, _newest(window)) <= request + 1:
+                start = request
         return state._replace(start=state.start + clean_start(window, start))
 
     def _first_within(self, blocks: list[Block], tokens: float, share: float) -> int:
@@ -296,7 +297,7 @@ class Planner:
         entries = share * self.reader.max_entries
         for index in reversed(range(len(blocks))):
             block = blocks[index]
-            tokens, count = tokens - self._weight(block), count - block.count
+            tokens, count = tokens - self._weight(block), count - block.message_count
             size, entries = size - block.stored_size, entries - block.length
             if min(tokens, count, size, entries) < 0:
                 return index + 1
@@ -316,18 +317,18 @@ class Planner:
             blocks += filter(None, [self.reader.earlier_request()])
         elif self.tail.request < start:
             blocks.append(self._blocks[self.tail.request])
-        return sum(map(self._weight, blocks)), sum(block.count for block in blocks)
+        return sum(map(self._weight, blocks)), sum(block.message_count for block in blocks)
 
-    def _message_tokens(self, summary: Summary, saved: int) -> int:
+    def _message_tokens(self, summary: Summary, tokens_freed: int) -> int:
         """Return the room for the summary message, when stubs have saved this many tokens."""
         text = min(self._text_tokens(summary), self.summary_allowance)
-        tokens = text + self._rollup_tokens(summary, saved)
+        tokens = text + self._rollup_tokens(summary, tokens_freed)
         return tokens and tokens + FRAME_TOKENS
 
-    def _rollup_tokens(self, summary: Summary, saved: int) -> int:
+    def _rollup_tokens(self, summary: Summary, tokens_freed: int) -> int:
         """The values behind the stubs may take half of what the stubs have saved."""
         stored = summary.tokens(self.reader.options.meter.count)[1]
-        return min(stored + saved // 2, self.rollup_allowance)
+        return min(stored + tokens_freed // 2, self.rollup_allowance)
 
     def _text_tokens(self, summary: Summary) -> int:
         return summary.tokens(self.reader.options.meter.count)[0]
@@ -340,21 +341,21 @@ class Planner:
         in_turn = newest.has_calls or newest.is_request
         return in_turn and any(block.has_thinking for block in self.tail.with_thinking)
 
-    def _too_far_behind(self) -> int:
-        """Return the index at which the replay starts, if it has to skip some blocks.
+    def _first_to_replay(self) -> int:
+        """Return the index at which the replay starts. It is 0 unless the worker is far behind.
 
         `roundest_first` chooses it, so that it stays the same while more messages arrive.
         """
         tokens, count = self._limit
-        if self.tail.complete and self.tail.tokens <= tokens and self.tail.count <= count:
+        if self.tail.complete and self.tail.tokens <= tokens and self.tail.message_count <= count:
             return 0
-        saved = [block for block in self._blocks if block.first <= self.reader.last_seq]
-        stubs = [block.as_stub for block in saved]
+        stored_blocks = [block for block in self._blocks if block.first <= self.reader.last_seq]
+        stubs = [block.as_stub for block in stored_blocks]
         first = _first_from(stubs, tokens, count)
         if self.tail.complete and not first:
             return 0
-        last = min(_first_from(stubs, tokens // 2, count // 2), _newest(saved))
-        choices = roundest_first(saved, range(max(first, 1), last + 1))
+        last = min(_first_from(stubs, tokens // 2, count // 2), _newest(stored_blocks))
+        choices = roundest_first(stored_blocks, range(max(first, 1), last + 1))
         return clean_start(self._blocks, choices[0] if choices else max(last, 1))
 
     def _skip_to(self, start: int) -> tuple[Summary, list[tuple[int, int]]]:
@@ -392,7 +393,7 @@ def _newest(blocks: Sequence[Block]) -> int:
 
 def _first_from(blocks: Sequence[Block], tokens: int, count: int) -> int:
     for index in reversed(range(len(blocks))):
-        tokens, count = tokens - blocks[index].tokens, count - blocks[index].count
+        tokens, count = tokens - blocks[index].tokens, count - blocks[index].message_count
         if tokens < 0 or count < 0:
             return index + 1
     return 0

@@ -44,11 +44,11 @@ class Tail:
     request: int | None
     """The index of the current request, if it is among the blocks."""
     tokens: int
-    count: int
+    message_count: int
 
     @classmethod
     def of(cls, blocks: list[Block], with_thinking: list[Block], *, complete: bool) -> "Tail":
-        tokens, count = sum([b.tokens for b in blocks]), sum([b.count for b in blocks])
+        tokens, count = sum([b.tokens for b in blocks]), sum([b.message_count for b in blocks])
         newest, request = newest_index(blocks), request_index(blocks)
         return cls(blocks, with_thinking, complete, newest, request, tokens, count)
 
@@ -93,7 +93,7 @@ class Reader:
     def _older(self, after_seq: int) -> Iterator[Entry]:
         """Yield the archived messages after `after_seq`, newest first."""
         if self.transcript.archived_through > after_seq:
-            for entry in self.transcript.older():
+            for entry in self.transcript.archive_newest_first():
                 if entry.seq <= after_seq:
                     return
                 yield entry
@@ -101,10 +101,10 @@ class Reader:
                     return
 
     def tail(self, after_seq: int, tokens: int, count: int) -> Tail:
-        """Read the newest blocks after `after_seq`, until they exceed `tokens` or `count`."""
+        """Read the newest blocks after `after_seq`, until they exceed either limit."""
 
         def is_enough(tail: Tail) -> bool:
-            return tail.tokens > tokens or tail.count > count
+            return tail.tokens > tokens or tail.message_count > count
 
         return self._read_back(after_seq, tokens, count, is_enough, _FIRST_LOOK, unsaved=0)
 
@@ -114,7 +114,7 @@ class Reader:
         def is_enough(tail: Tail) -> bool:
             saved = [block for block in tail.blocks if block.first <= self.last_seq]
             stubs = sum(block.as_stub.tokens for block in saved) if tail.tokens > tokens else 0
-            return stubs > tokens or sum(block.count for block in saved) > count
+            return stubs > tokens or sum(block.message_count for block in saved) > count
 
         # All of a backlog is usually needed, so the first look is as large as it is likely to be.
         first_look = max(tokens // 100, _FIRST_LOOK)
@@ -149,7 +149,7 @@ class Reader:
             want = 2 * want - unsaved
         older = self._older(after_seq)
         while True:
-            missing = max(tokens - tail.tokens, tokens // 4), max(count - tail.count, 0) + 8
+            missing = max(tokens - tail.tokens, tokens // 4), max(count - tail.message_count, 0) + 8
             more, ended = self.take(older, *missing, at_least=len(entries) // 8)
             entries = more[::-1] + entries
             tail = self._tail(entries, ended, ragged=not ended)
@@ -159,7 +159,7 @@ class Reader:
     def take(
         self, source: Iterator[Entry], tokens: int, count: int, at_least: int = 0
     ) -> tuple[list[Entry], bool]:
-        """Take messages until they exceed `tokens` or `count`. Say whether the source ran out."""
+        """Take messages until they exceed either limit. Say whether the source ran out."""
         taken = []
         for entry in source:
             taken.append(entry)
@@ -186,12 +186,14 @@ class Reader:
         transcript = self.transcript
         after_seq = transcript.prompt_through
         if transcript.archived_through > after_seq:
-            yield from (entry for entry in transcript.oldest() if entry.seq > after_seq)
+            yield from (
+                entry for entry in transcript.archive_oldest_first() if entry.seq > after_seq
+            )
         yield from islice(transcript.live, self._live_from(after_seq), None)
         yield from self.input
 
     def oldest_blocks(self, tokens: int, count: int) -> list[Block]:
-        """Read the oldest groups, until there are more than `tokens` or `count`."""
+        """Read the oldest groups, until there are more than `tokens` or `count` messages."""
         source = self.forwards()
         entries: list[Entry] = []
         while True:
@@ -203,7 +205,7 @@ class Reader:
             blocks.pop()  # Its results may lie further on.
             if (
                 sum(b.tokens for b in without_signed_thinking(blocks)) > tokens
-                or sum(b.count for b in blocks) > count
+                or sum(b.message_count for b in blocks) > count
             ):
                 return blocks
 

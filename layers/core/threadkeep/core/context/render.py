@@ -261,12 +261,12 @@ class _GroupWriter:
             raise _NeedsPlain
 
     def _shortened(self, entry: Entry, part: Part, limit: int, kind: str) -> Part:
-        count = self.options.meter.count
-        if limit == UNLIMITED or part.tokens(count) <= limit:
+        count_tokens = self.options.meter.count
+        if limit == UNLIMITED or part.tokens(count_tokens) <= limit:
             return part
         mark = pointer(entry.saved_seq, entry.offsets[part])
         cut = shorten_keeping_values if part.kind == "result" else shorten
-        text = cut(part.text, limit, count, mark)
+        text = cut(part.text, limit, count_tokens, mark)
         if text is part.text:
             return part
         self._record("shortened", kind, entry)

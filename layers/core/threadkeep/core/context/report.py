@@ -68,7 +68,9 @@ class Report(Reply):
     open_calls: list[OpenCall] = Field(default_factory=list)
     recalled: list[Source] = Field(default_factory=list)
     input_left_out: int = Field(default=0, description="Unsaved messages that did not fit.")
-    lagging: bool = Field(default=False, description="The window starts after the summary ends.")
+    lagging: bool = Field(
+        default=False, description="This call rolled up messages that the stored roll-up lacks."
+    )
     lossy: bool = Field(default=False, description="Some messages are covered by a roll-up alone.")
     over_budget: bool = Field(
         default=False, description="Only ever true under the strategy `none`."

@@ -58,18 +58,20 @@ class Selector:
         reader: Reader,
         stored_policy: ContextPolicy,
         policy: ContextPolicy,
-        window_policy: WindowPolicy | None,
+        chooser: WindowPolicy | None,
     ) -> None:
         transcript = reader.transcript
-        self._reader, self._policy, self._window_policy = reader, policy, window_policy
+        self._reader, self._policy, self._chooser = reader, policy, chooser
         self._role: Role = "system" if policy.summary_in == "system" else "user"
         room = max(reader.options.budget - reader.prompt_tokens, 0)
-        count = UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
+        max_messages = (
+            UNLIMITED if policy.strategy == "none" else message_limit(policy.max_messages)
+        )
         self.spare = 0
         """The tokens to leave for a summary, should the required blocks need shortening."""
         if not policy.summarises:
-            choice = 2 if window_policy else 1  # A plug-in needs more than fits, to have a choice.
-            tail = reader.tail(transcript.prompt_through, choice * room, choice * count)
+            choice = 2 if chooser else 1  # A plug-in needs more than fits, to have a choice.
+            tail = reader.tail(transcript.prompt_through, choice * room, choice * max_messages)
             self.window = Window(reader, tail)
             return
         is_larger = policy is not stored_policy and policy.exceeds(stored_policy)
@@ -82,34 +84,34 @@ class Selector:
         self._may_be_whole = self._plan.is_unchanged and (widened or not has_summary)
         if self._may_be_whole and has_summary:
             # There is more room than when the cut was made, so older turns may fit again.
-            tail = reader.tail(transcript.prompt_through, room, count)
+            tail = reader.tail(transcript.prompt_through, room, max_messages)
         self.window = Window(reader, tail)
 
-    def select(self, tokens: int, count: int) -> Selection:
-        if self._window_policy:
-            return self._chosen_by(self._window_policy, tokens, count)
+    def select(self, tokens: int, max_messages: int) -> Selection:
+        if self._chooser:
+            return self._chosen_by(self._chooser, tokens, max_messages)
         if not self._policy.summarises or self._may_be_whole:
             window = self.window
-            start = window.start(tokens, count)
+            start = window.start(tokens, max_messages)
             whole = start == window.base and window.tail.complete
             if self._policy.strategy == "trim_first" and not whole:
-                return Selection(window.keep_oldest(tokens, count))
+                return Selection(window.keep_oldest(tokens, max_messages))
             if whole or not self._policy.summarises:
                 return Selection(window.keep(start), whole)
-        if count > 2 and self._role == "user":
-            count -= 1  # The summary message counts too.
-        return self._as_planned(tokens, count) or self._cut_further(tokens, count)
+        if max_messages > 2 and self._role == "user":
+            max_messages -= 1  # The summary message counts too.
+        return self._as_planned(tokens, max_messages) or self._cut_further(tokens, max_messages)
 
-    def _chosen_by(self, window_policy: WindowPolicy, tokens: int, count: int) -> Selection:
+    def _chosen_by(self, chooser: WindowPolicy, tokens: int, max_messages: int) -> Selection:
         selection = Selection(KeptBlocks([], []))
         if self._policy.summarises:
             size = min(tokens // 2, tokens - self.window.required_tokens)
             selection = self._with_summary(self._plan.summary, size)
         left = tokens - selection.summary_tokens
-        selection.kept = self.window.keep_chosen(window_policy, left, count)
+        selection.kept = self.window.keep_chosen(chooser, left, max_messages)
         return selection
 
-    def _as_planned(self, tokens: int, count: int) -> Selection | None:
+    def _as_planned(self, tokens: int, max_messages: int) -> Selection | None:
         """Show the summary and every block after it, if they fit."""
         window, summary = self.window, self._plan.summary
         after = self._first_after(summary.cut)
@@ -120,14 +122,17 @@ class Selector:
         usual = planner.summary_allowance + planner.rollup_allowance + FRAME_TOKENS
         for size, text_size in ((UNLIMITED, UNLIMITED), (usual, planner.summary_allowance)):
             selection = self._with_summary(summary, size, text_size)
-            left, places = tokens - selection.summary_tokens, count - len(selection.later_words)
+            left, places = (
+                tokens - selection.summary_tokens,
+                max_messages - len(selection.later_words),
+            )
             if left >= window.required_tokens and window.start(left, places) <= after:
                 start = after if after == window.base else window.stable_start(left, places)
                 selection.kept = window.keep(min(start, after))
                 return selection
         return None
 
-    def _cut_further(self, tokens: int, count: int) -> Selection:
+    def _cut_further(self, tokens: int, max_messages: int) -> Selection:
         """Cut more than the plan did, since the required blocks or the recall leave too little."""
         window, planner = self.window, self._planner
         free = tokens - window.required_tokens
@@ -136,7 +141,7 @@ class Selector:
             free = left if left >= 0 else free
         text = min(self._plan.summary.tokens(self._reader.options.meter.count)[0], tokens // 4)
         size = min(planner.rollup_allowance + text + FRAME_TOKENS, free)
-        start = window.stable_start(tokens - size, count)
+        start = window.stable_start(tokens - size, max_messages)
         leaving = window.blocks[self._first_after(self._plan.summary.cut) : start]
         selection = self._with_summary(planner.with_rolled_up(self._plan.summary, leaving), size)
         selection.kept = window.keep(start)

@@ -28,11 +28,11 @@ def pointer(seq: int, offset: int) -> Callable[[int, int], str]:
 
 
 def shorten(
-    text: str, limit: int, count: TokenCounter, mark: Callable[[int, int], str] = gap
+    text: str, limit: int, count_tokens: TokenCounter, mark: Callable[[int, int], str] = gap
 ) -> str:
     """Return the text's start and end around a mark, within `limit` tokens if that can be done."""
     shown, keep = text, len(text)
-    while (tokens := count(shown)) > limit and keep > _LEAST:
+    while (tokens := count_tokens(shown)) > limit and keep > _LEAST:
         keep = max(min(keep * max(limit, 0) // tokens, keep * 31 // 32), _LEAST)
         start, end = keep - keep // 3, len(text) - keep // 3
         shown = f"{text[:start]}\n{mark(start, end)}\n{text[end:]}"
@@ -40,11 +40,11 @@ def shorten(
 
 
 def shorten_keeping_values(
-    text: str, limit: int, count: TokenCounter, mark: Callable[[int, int], str]
+    text: str, limit: int, count_tokens: TokenCounter, mark: Callable[[int, int], str]
 ) -> str:
     """Like `shorten`, with up to a third of the room given to the exact values of the middle."""
     share = limit // 3
-    ends = set(exact_in(shorten(text, limit - share, count)))
-    values = values_line(text, ends, share, count) if share >= _LEAST_VALUES_TOKENS else ""
+    ends = set(exact_in(shorten(text, limit - share, count_tokens)))
+    values = values_line(text, ends, share, count_tokens) if share >= _LEAST_VALUES_TOKENS else ""
     listed = f"\n[Exact values in that part: {values}]" if values else ""
-    return shorten(text, limit, count, lambda start, end: mark(start, end) + listed)
+    return shorten(text, limit, count_tokens, lambda start, end: mark(start, end) + listed)

@@ -1,8 +1,10 @@
 """How a summarising policy shares out its budget.
 
-The *room* is what the system prompt leaves of the budget, and every share here is a share of the
-room. These values were chosen by hand on recorded agent runs. `benchmarks/carry_on.py --vary` shows
-what changing each of them does.
+The *room* is what the system prompt leaves of the budget. Unless it says otherwise, a share here is
+a share of the room. For a cut, the pins and the model's summary are taken off the room first.
+
+These values were chosen by hand on recorded agent runs. `benchmarks/carry_on.py --vary` shows what
+changing each of them does.
 """
 
 from typing import NamedTuple
@@ -21,10 +23,11 @@ TOTAL_AFTER_CUT = 0.55
 WHOLE_TURN = 0.45
 """A cut keeps the current turn whole if it takes no more than this share."""
 
-# These two are shares of `max_messages`. A cut keeps more of them than it does of the tokens,
+# These are shares of `max_messages`. A cut keeps more of them than it does of the tokens,
 # because the summary takes only one message.
 MESSAGES_FULL_AT = 0.92
 MESSAGES_KEPT = 0.40
+MESSAGES_WHOLE_TURN = 0.60
 
 MAX_LIVE_BYTES = 4_000_000
 """A cut is also due when the window's stored messages take this many bytes."""

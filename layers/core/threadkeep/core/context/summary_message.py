@@ -58,9 +58,9 @@ def later_words_block(summary: Summary, options: RenderOptions, request_seq: int
 def _fitted(
     summary: Summary, options: RenderOptions, role: Role, tokens: int, text_tokens: int
 ) -> Block | None:
-    count = options.meter.count
-    text, kept = shorten(summary.text, text_tokens, count), summary.rollup
-    room = min(tokens, count(text) + count(kept))
+    count_tokens = options.meter.count
+    text, kept = shorten(summary.text, text_tokens, count_tokens), summary.rollup
+    room = min(tokens, count_tokens(text) + count_tokens(kept))
     while text or kept:
         block = message_block(options, role, _framed(summary, text, kept))
         if block.tokens <= tokens:
@@ -68,8 +68,10 @@ def _fitted(
         if room <= 0:
             break
         room -= max(block.tokens - tokens, room // 16)
-        text = shorten(summary.text, min(text_tokens, max(room - count(kept), room // 3)), count)
-        kept = rollup.roll_up(summary.rollup, (), room - count(text), count)
+        text = shorten(
+            summary.text, min(text_tokens, max(room - count_tokens(kept), room // 3)), count_tokens
+        )
+        kept = rollup.roll_up(summary.rollup, (), room - count_tokens(text), count_tokens)
     return None
 
 

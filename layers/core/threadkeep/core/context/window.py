@@ -46,9 +46,10 @@ class KeptBlocks:
 class Window:
     """The newest blocks, preceded by any pins and current request that are older than those.
 
-    Its attributes are indexes into `blocks`. `base` is where the newest blocks start. `request` is
-    the current request, and `newest` the last thing that was said. `required` holds the blocks that
-    every context keeps: the pins, the request and, if it has calls, the newest block.
+    These are what a context may choose from. `base`, `request` and `newest` are indexes into
+    `blocks`: where the newest blocks start, the current request, and the last thing that was said.
+    `required` holds the indexes that every context keeps: the pins, the request and, if it has
+    calls, the newest block. `tokens` and `message_count` are totals.
     """
 
     def __init__(self, reader: Reader, tail: Tail) -> None:
@@ -83,7 +84,7 @@ class Window:
         if self.newest is not None and (self.request is None or self.blocks[self.newest].has_calls):
             self.required.add(self.newest)
         self.tokens = tail.tokens + sum([block.tokens for block in earlier])
-        self.count = tail.count + sum([block.count for block in earlier])
+        self.message_count = tail.message_count + sum([block.message_count for block in earlier])
 
     @property
     def required_tokens(self) -> int:
@@ -93,7 +94,7 @@ class Window:
     def opens_on_model(self) -> bool:
         """Whether the first required block is the model's, which some providers refuse."""
         blocks = self.blocks
-        first = min([index for index in self.required if blocks[index].count], default=None)
+        first = min([index for index in self.required if blocks[index].message_count], default=None)
         return first is not None and blocks[first].role != "user"
 
     def restore_request(self) -> int:
@@ -134,40 +135,40 @@ class Window:
 
     def _replace(self, index: int, block: Block) -> None:
         self.tokens += block.tokens - self.blocks[index].tokens
-        self.count += block.count - self.blocks[index].count
+        self.message_count += block.message_count - self.blocks[index].message_count
         self.blocks[index] = block
 
-    def _left_after_required(self, tokens: int, count: int) -> tuple[int, int]:
+    def _left_after_required(self, tokens: int, max_messages: int) -> tuple[int, int]:
         required = [self.blocks[index] for index in self.required]
-        count = max(count - sum([block.count for block in required]), 0)
-        return tokens - sum([block.tokens for block in required]), count
+        max_messages = max(max_messages - sum([block.message_count for block in required]), 0)
+        return tokens - sum([block.tokens for block in required]), max_messages
 
-    def start(self, tokens: int, count: int) -> int:
+    def start(self, tokens: int, max_messages: int) -> int:
         """Return the earliest index from which all blocks fit, along with the required ones."""
-        if self.tokens <= tokens and self.count <= count:
+        if self.tokens <= tokens and self.message_count <= max_messages:
             return self.base
-        tokens, count = self._left_after_required(tokens, count)
+        tokens, max_messages = self._left_after_required(tokens, max_messages)
         blocks, required = self.blocks, self.required
         for index in reversed(range(self.base, len(blocks))):
             if index not in required:
                 block = blocks[index]
                 tokens -= block.tokens
-                count -= block.count
-                if tokens < 0 or count < 0:
+                max_messages -= block.message_count
+                if tokens < 0 or max_messages < 0:
                     return index + 1
         return self.base
 
-    def stable_start(self, tokens: int, count: int) -> int:
+    def stable_start(self, tokens: int, max_messages: int) -> int:
         """Like `start`, but return an index that stays the same for many turns.
 
         This needs no stored state. Of the starts that keep enough, it takes the one that
         `roundest_first` prefers, which stays the same until it no longer fits.
         """
-        blocks, first = self.blocks, self.start(tokens, count)
-        spare_tokens, spare_count = self._left_after_required(tokens, count)
+        blocks, first = self.blocks, self.start(tokens, max_messages)
+        spare_tokens, spare_messages = self._left_after_required(tokens, max_messages)
         last = self.start(
             tokens - int(spare_tokens * (1 - _STABLE_START_KEEPS)),
-            count - int(spare_count * (1 - _STABLE_START_KEEPS)),
+            max_messages - int(spare_messages * (1 - _STABLE_START_KEEPS)),
         )
         last = min(last, len(blocks) - 1)
         if first >= last:
@@ -184,26 +185,26 @@ class Window:
         blocks = self.blocks
         return KeptBlocks([blocks[i] for i in sorted(self.required) if i < start], blocks[start:])
 
-    def keep_oldest(self, tokens: int, count: int) -> KeptBlocks:
+    def keep_oldest(self, tokens: int, max_messages: int) -> KeptBlocks:
         """Keep the current turn, and before it as many of the oldest groups as fit."""
-        start = self.start(tokens, count)
+        start = self.start(tokens, max_messages)
         turn = self.newest if self.request is None else self.request
         if turn is None or (start == self.base and self.tail.complete):
             return self.keep(start)
         kept, stop = self.keep(max(start, turn)), self.blocks[turn]
         tokens -= sum(block.tokens for block in kept.earlier + kept.recent)
-        count -= sum(block.count for block in kept.earlier + kept.recent)
+        max_messages -= sum(block.message_count for block in kept.earlier + kept.recent)
         shown = {block.first for block in kept.earlier}
         instructions = {b.entries[0].text for b in kept.recent if b.role == "system"}
         oldest: list[Block] = []
-        for block in without_signed_thinking(self.reader.oldest_blocks(tokens, count)):
+        for block in without_signed_thinking(self.reader.oldest_blocks(tokens, max_messages)):
             if block.first >= stop.first:
                 break
             is_repeated = block.role == "system" and block.entries[0].text in instructions
             if block.first in shown or is_repeated:
                 continue
-            tokens, count = tokens - block.tokens, count - block.count
-            if tokens < 0 or count < 0:
+            tokens, max_messages = tokens - block.tokens, max_messages - block.message_count
+            if tokens < 0 or max_messages < 0:
                 # A question whose answer is gone would read as part of the current one.
                 while oldest and oldest[-1].role in ("user", None):
                     oldest.pop()
@@ -211,9 +212,9 @@ class Window:
             oldest.append(block)
         return KeptBlocks(sorted(oldest + kept.earlier, key=_position), kept.recent)
 
-    def keep_chosen(self, policy: WindowPolicy, tokens: int, count: int) -> KeptBlocks:
+    def keep_chosen(self, policy: WindowPolicy, tokens: int, max_messages: int) -> KeptBlocks:
         """Keep the required blocks, and the newest of those that the plug-in picks."""
-        tokens, count = self._left_after_required(tokens, count)
+        tokens, max_messages = self._left_after_required(tokens, max_messages)
         offered = {
             Candidate(tuple(block.entries), block.tokens): index
             for index, block in enumerate(self.blocks)
@@ -225,8 +226,11 @@ class Window:
         chosen = {offered[group] for group in policy(list(offered), tokens) if group in offered}
         kept = set(self.required)
         for index in sorted(chosen, reverse=True):
-            tokens, count = tokens - self.blocks[index].tokens, count - self.blocks[index].count
-            if tokens < 0 or count < 0:
+            tokens, max_messages = (
+                tokens - self.blocks[index].tokens,
+                max_messages - self.blocks[index].message_count,
+            )
+            if tokens < 0 or max_messages < 0:
                 break
             kept.add(index)
         return KeptBlocks([self.blocks[index] for index in sorted(kept)], [])

@@ -40,19 +40,22 @@ _BATCH_ITEMS = 2_000
 
 
 def roll_up(
-    previous: str, entries: Iterable[Entry], max_tokens: int, count: TokenCounter = count_text
+    previous: str,
+    entries: Iterable[Entry],
+    max_tokens: int,
+    count_tokens: TokenCounter = count_text,
 ) -> str:
     """Add messages to a roll-up, and fit it into `max_tokens`. Memory use stays bounded."""
     items, new = layout.parse(previous), items_in(entries)
     while True:
         batch = list(islice(new, _BATCH_ITEMS))
-        items = choose(items + batch, max_tokens, count)
+        items = choose(items + batch, max_tokens, count_tokens)
         if len(batch) < _BATCH_ITEMS:
             return layout.write(items)
 
 
 def with_values_of(
-    previous: str, stubbed: Sequence[Sequence[Entry]], max_tokens: int, count: TokenCounter
+    previous: str, stubbed: Sequence[Sequence[Entry]], max_tokens: int, count_tokens: TokenCounter
 ) -> str:
     """Add the exact values of these steps, whose tool output a context shows only as stubs."""
     items, in_view = layout.parse(previous), set[str]()
@@ -63,15 +66,17 @@ def with_values_of(
         in_view |= shown
         if len(items) > most:
             break
-    return layout.write(choose(items, max_tokens, count, in_view))
+    return layout.write(choose(items, max_tokens, count_tokens, in_view))
 
 
-def values_line(text: str, in_view: AbstractSet[str], max_tokens: int, count: TokenCounter) -> str:
+def values_line(
+    text: str, in_view: AbstractSet[str], max_tokens: int, count_tokens: TokenCounter
+) -> str:
     """Return the best of a text's exact values with their keys, on one line within `max_tokens`."""
     chosen, seen = [], set(in_view)
     for item in ranking.values_by_worth(values_of_text(text)):
         if item.text not in seen and exact_in(item.text):
-            if (max_tokens := max_tokens - count(f"{item.key} {item.text};")) < 0:
+            if (max_tokens := max_tokens - count_tokens(f"{item.key} {item.text};")) < 0:
                 break
             seen.add(item.text)
             chosen.append(item)

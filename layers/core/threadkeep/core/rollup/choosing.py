@@ -11,7 +11,7 @@ from threadkeep.core.tokens import TokenCounter
 
 # Each section is sure of this share of the room. What one leaves goes to the others.
 _SHARES: dict[Section, float] = {"user": 0.2, "actions": 0.1, "notes": 0.08, "values": 0.62}
-# Values taken from dropped passages may have this much, or they would displace whole passages.
+# Values rescued from dropped sentences get at most this share, so as not to crowd out whole ones.
 _PROSE_VALUES_SHARE = 0.2
 # A chat with no tools uses only this much of the room, and leaves the rest to its recent turns.
 _CHAT_SHARE = 0.4
@@ -22,7 +22,7 @@ _MISSES = 8
 def choose(
     items: Sequence[Item],
     max_tokens: int,
-    count: TokenCounter,
+    count_tokens: TokenCounter,
     in_view: AbstractSet[str] = frozenset(),
 ) -> list[Item]:
     """Return the items that fit. A value that is `in_view` elsewhere is not repeated."""
@@ -31,7 +31,7 @@ def choose(
         sections[item.section].append(item)
     if not any(item.is_from_tool for item in items):
         max_tokens = int(max_tokens * _CHAT_SHARE)
-    draft = _Draft(max_tokens, count, in_view, _replacements(sections["values"]))
+    draft = _Draft(max_tokens, count_tokens, in_view, _replacements(sections["values"]))
     user = draft.fill(ranking.passages_by_worth(sections["user"]), _SHARES["user"])
     actions = draft.fill(ranking.actions_by_worth(sections["actions"]), _SHARES["actions"])
     notes = draft.fill(ranking.passages_by_worth(sections["notes"]), _SHARES["notes"])
@@ -48,11 +48,11 @@ class _Draft:
     def __init__(
         self,
         max_tokens: int,
-        count: TokenCounter,
+        count_tokens: TokenCounter,
         in_view: AbstractSet[str],
         replacements: set[Item],
     ) -> None:
-        self._max_tokens, self._left, self._count = max_tokens, max_tokens, count
+        self._max_tokens, self._left, self._count_tokens = max_tokens, max_tokens, count_tokens
         self._items: list[Item] = []
         self._paid_for: set[str] = set()
         """The headings and the starts of lines that are already written."""
@@ -80,7 +80,9 @@ class _Draft:
                 left_out.append(item)
                 continue
             framing = _framing_of(item) - self._paid_for
-            cost = sum(map(self._count, framing)) + self._count(f"{item.key} {item.text};")
+            cost = sum(map(self._count_tokens, framing)) + self._count_tokens(
+                f"{item.key} {item.text};"
+            )
             if self._left - cost < tokens_to_leave:
                 left_out.append(item)
                 misses += 1
@@ -104,7 +106,7 @@ class _Draft:
             return (value.seq, value.tool) in calls and shown.issuperset(exact_in(value.source))
 
         items = [item for item in self._items if item.section != "values" or not is_shown(item)]
-        while items and (excess := self._count(layout.write(items)) - self._max_tokens) > 0:
+        while items and (excess := self._count_tokens(layout.write(items)) - self._max_tokens) > 0:
             del items[-1 - excess // 16 :]
         return items
 

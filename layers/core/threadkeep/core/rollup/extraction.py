@@ -15,15 +15,20 @@ from threadkeep.core.rollup.values import Value, exact_in, is_number, is_short
 # Of a longer text, only the start and the end are read.
 _READ_WORDS_CHARACTERS = 20_000
 _READ_OUTPUT_CHARACTERS = 200_000
-_VALUES_PER_CALL = 600
-_OPEN_CALLS = 1_000
+# These keep memory use bounded.
+_MAX_VALUES_PER_CALL = 600
+_MAX_UNANSWERED_CALLS = 1_000
+_MAX_KNOWN_OBJECTS = 200
 # How much of a call and its result is shown, in characters.
 _KEY_ARGUMENTS = 48
 _ARGUMENTS = 200
 _COMMAND = 120
 _OUTCOME = 100
-_REPEATED = 20
-_REMEMBERED_RECORDS = 200
+# An argument of at least this many characters is left out where the outcome repeats it.
+_SHORTEST_ECHO = 20
+
+_KnownObjects = dict[str, tuple[str, list[Value]]]
+"""By a call's first argument: the tool that last returned a JSON object for it, and its fields."""
 
 
 class _Exchange(NamedTuple):
@@ -40,9 +45,9 @@ class _Exchange(NamedTuple):
 
 
 def items_in(entries: Iterable[Entry]) -> Iterator[Item]:
-    records: dict[str, tuple[str, list[Value]]] = {}
+    known: _KnownObjects = {}
     for found in _paired(entries):
-        yield from _said_in(found) if isinstance(found, Entry) else _of_exchange(found, records)
+        yield from _said_in(found) if isinstance(found, Entry) else _of_exchange(found, known)
 
 
 def values_behind_stubs(step: Iterable[Entry]) -> tuple[list[Item], set[str]]:
@@ -85,7 +90,7 @@ def _paired(entries: Iterable[Entry]) -> Iterator[Entry | _Exchange]:
             if part.kind == "other":  # This is most often a tool that the provider ran itself.
                 name = dict(fields_of(part.text) or ()).get("name") or part.name
                 yield _Exchange(entry.seq, Part("call", "{}", name=name), part)
-        if len(waiting) > _OPEN_CALLS:
+        if len(waiting) > _MAX_UNANSWERED_CALLS:
             waiting.clear()
         yield entry
     for calls in waiting.values():
@@ -105,11 +110,9 @@ def _said_in(entry: Entry) -> Iterator[Item]:
         yield Item(entry.seq, place, section, source, text, date=date)
 
 
-def _of_exchange(
-    exchange: _Exchange, records: dict[str, tuple[str, list[Value]]]
-) -> Iterator[Item]:
+def _of_exchange(exchange: _Exchange, known: _KnownObjects) -> Iterator[Item]:
     arguments = exchange.arguments
-    changed = _changed_fields(exchange, arguments, records)
+    changed = _changed_fields(exchange, arguments, known)
     if changed or _is_action(exchange, arguments):
         source = layout.call_text(exchange.call.name, _all_of(arguments))
         outcome = _clipped(changed, _OUTCOME) or _outcome_of(exchange.result, arguments)
@@ -117,22 +120,19 @@ def _of_exchange(
     yield from _values_of(exchange, arguments)
 
 
-def _changed_fields(
-    exchange: _Exchange, arguments: list[Value], records: dict[str, tuple[str, list[Value]]]
-) -> str:
-    """Describe what is new in a record that another tool has returned before, if anything is.
+def _changed_fields(exchange: _Exchange, arguments: list[Value], known: _KnownObjects) -> str:
+    """If another tool returned this JSON object earlier, list the fields that have changed.
 
-    Many tools answer a change with the whole record. `records` holds the tool that last returned
-    each one, and its fields, by the first argument of the call.
+    Many tools answer a change with the whole object, so this is the only sign that it was one.
     """
     text = exchange.result.text if exchange.result else ""
     fields = fields_of(text) if arguments and len(text) <= _READ_WORDS_CHARACTERS else None
     if not fields:
         return ""
-    tool, before = records.pop(arguments[0][1], (exchange.call.name, []))
-    if len(records) >= _REMEMBERED_RECORDS:
-        del records[next(iter(records))]
-    records[arguments[0][1]] = exchange.call.name, fields
+    tool, before = known.pop(arguments[0][1], (exchange.call.name, []))
+    if len(known) >= _MAX_KNOWN_OBJECTS:
+        del known[next(iter(known))]
+    known[arguments[0][1]] = exchange.call.name, fields
     old = set(before)
     if tool == exchange.call.name or 2 * len(old.intersection(fields)) < len(old):
         return ""
@@ -144,7 +144,7 @@ def _outcome_of(result: Part | None, arguments: list[Value]) -> str:
         return "no result was recorded"
     text = result.text[: 8 * _OUTCOME]
     for _, value in arguments[:3]:
-        if len(value) >= _REPEATED:  # A confirmation often repeats a path that the line has.
+        if len(value) >= _SHORTEST_ECHO:  # A confirmation often repeats a path that the line has.
             text = text.replace(value, "…")
     outcome = _clipped(text, _OUTCOME)
     return f"failed: {outcome}".strip() if result.failed else outcome
@@ -154,7 +154,7 @@ def _is_action(exchange: _Exchange, arguments: list[Value]) -> bool:
     """Say whether a call changed something, or tried to, as far as its shape tells.
 
     A lookup sends little and gets much back. A change gets a short confirmation, or else the
-    record that it has just sent. This holds whatever the tool is called.
+    object that it has just sent. This holds whatever the tool is called.
     """
     result, sent = exchange.result, len(exchange.call.text)
     if result is not None and result.kind == "other":
@@ -183,7 +183,7 @@ def _values_of(exchange: _Exchange, arguments: list[Value]) -> Iterator[Item]:
         for key, value in values_in(_ends(text, _READ_OUTPUT_CHARACTERS))
         if value not in key_arguments
     )
-    for place, (in_call, key, value) in enumerate(islice(found, _VALUES_PER_CALL), 1):
+    for place, (in_call, key, value) in enumerate(islice(found, _MAX_VALUES_PER_CALL), 1):
         yield layout.value_item(start._replace(place=place, in_call=in_call), key, value)
 
 

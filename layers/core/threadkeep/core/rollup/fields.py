@@ -1,7 +1,8 @@
 """Reading the fields of JSON and of tables, each with a key that says whose field it is.
 
-In a list of records, a field's key starts with its record's id, as in `W1002/total`. Values are
-kept or dropped one by one, so without that a field could be read as its neighbour's.
+A record here is a row of a table, or one of a list of JSON objects. A field's key starts
+with its record's id, as in `W1002/total`. Values are kept or dropped one by one, so without that a
+field could be read as its neighbour's.
 """
 
 import csv
