@@ -105,6 +105,8 @@ def decode(stored: bytes) -> bytes:
     if stored[:1] > _VERSION and stored[0] <= _HIGHEST_VERSION:
         raise NewerData("This row was written by a later release of threadkeep. Please upgrade.")
     try:
-        return zlib.decompressobj(_RAW, _DICTIONARY).decompress(stored[1:]) or DAMAGED
+        value = zlib.decompressobj(_RAW, _DICTIONARY).decompress(stored[1:])
     except zlib.error:
         return DAMAGED
+    # Damage can end the stream before its first byte, which must not pass for an empty value.
+    return value if value or stored == encode(b"") else DAMAGED
