@@ -34,7 +34,8 @@ def test_the_config_sets_the_policy_and_who_summarises(summariser, place, bot, m
     assert (policy.max_messages, policy.strategy) == (6, "summarize")
     assert {request["model"] for request in bot.summaries} == {summariser or "own"}
     assert "SCRIPTED SUMMARY ITEM-1" in bot.last
-    assert "ANSWER for ITEM-1" not in bot.last
+    assert "Assistant: ANSWER for ITEM-1" not in bot.last
+    assert "Assistant: ANSWER for ITEM-5" in bot.last
 
 
 def test_a_strategy_that_is_not_offered_is_refused(bot, ours):

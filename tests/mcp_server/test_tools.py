@@ -104,7 +104,7 @@ def test_the_mark_in_a_shortened_result_leads_to_exactly_what_was_left_out(memor
     output = "".join(f"<row {number}>\n" for number in range(3000))
     chat = memory.conversation("long", policy={"max_tokens": 1000})
     chat.append([user("Report?"), *histories.step("c1", text=output)])
-    mark = r"(.*)\n\[… left out: message (\d+), start=(\d+), end=(\d+) …]\n(.*)"
+    mark = r"(.*)\n\[… left out: message (\d+), start=(\d+), end=(\d+) …]\n\[Exact [^\n]*\n(.*)"
     text, *numbers, tail = re.match(mark, chat.context().messages[-1]["content"], re.S).groups()
     seq, start, end = map(int, numbers)
 

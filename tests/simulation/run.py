@@ -47,6 +47,11 @@ class Simulation:
         self.numbers = count(1)
         self.sent = []
         self.fault_rate = self.random.choice((0.01, 0.03, 0.06))
+        # A spill must fail at just the right moment to be left behind, so some seeds make many.
+        self.spill_rate = 0.4 if seed % 8 == 7 else 0.02
+        # Some seeds end with a write that stalls past an erase, and dies as soon as it lands.
+        self.ends_on_a_stall = seed % 8 == 3
+        self.stalls_next_write = self.is_dying = False
         self.drops = self.random.random() < 0.3
         self.user = {"user_id": "ada"} if self.random.random() < 0.3 else {}
         fenced = self.random.random() < 0.3
@@ -70,11 +75,20 @@ class Simulation:
     def run(self, steps=50):
         for _ in range(steps):
             self.act()
+        if self.ends_on_a_stall:
+            self.fault_rate, self.stalls_next_write = 0, True
+            self.act(self.append)
         self.settle()
 
     # Faults
 
     def hazard(self, writing=False):
+        if self.is_dying:
+            self.is_dying = False
+            raise Crash
+        if writing and self.stalls_next_write:
+            self.stall_past_an_erase()
+            return
         if self.random.random() >= self.fault_rate * (3 if writing else 1) / max(self.depth, 1):
             return
         kind = self.random.choice(("crash", "error", "overlap", "overlap", "stall"))
@@ -94,6 +108,15 @@ class Simulation:
             self.pass_time(pause)
             for _ in range(2):
                 self.act(self.work)
+
+    def stall_past_an_erase(self):
+        """Later calls would sweep up what this one leaves, so it has to be the last."""
+        self.stalls_next_write = False
+        self.act(self.delete)
+        for _ in range(3):
+            self.deliver_all()
+            self.pass_time(GRACE + 1)
+        self.is_dying = True
 
     def pass_time(self, seconds):
         self.clock.now += seconds
@@ -152,7 +175,7 @@ class Simulation:
             messages += [*calls(["c1"], arguments={"q": text()}), *results(["c1"], text=text())]
         if self.random.random() < 0.7:
             messages.append(assistant(text()))
-        if self.random.random() < 0.02:
+        if self.random.random() < self.spill_rate:
             messages[0]["spilled"] = "x" * 300_000
         key = f"key-{len(self.sent)}" if self.random.random() < 0.7 else None
         ttl = self.random.choice((200, 5_000)) if self.random.random() < 0.04 else None
@@ -267,6 +290,7 @@ class Simulation:
 
     def settle(self):
         self.fault_rate, drops, self.drops = 0, self.drops, False
+        self.stalls_next_write = self.is_dying = False
         api = self.process()
         for pause in (1_000, 1_000, LONGEST_STALL, 1_000):
             if drops or any(self.gave_up(api, id) for id in set(IDS)):
