@@ -1,5 +1,5 @@
 # The benchmarks. Included by the Makefile. `make bench ARGS="sqlite load"` runs only those parts.
-# The part `recall` needs LoCoMo: `make bench ARGS="recall --data FOLDER"`.
+# The parts `carry_on` and `recall` need public data: `make bench ARGS="recall --data FOLDER"`.
 BENCH := .venv-bench
 DYNALITE := 4.0.0
 
@@ -15,7 +15,7 @@ lint-bench: .venv/dev.installed $(BENCH)/installed
 
 lock-bench: $(UV)
 	$(COMPILE) $(ARGS) pyproject.toml requirements/bench.in -o requirements/bench.txt \
-		$(addprefix --extra ,aws openai-agents peargent postgres pydantic-ai redis)
+		$(addprefix --extra ,aws embeddings openai-agents peargent postgres pydantic-ai redis)
 
 $(BENCH)/installed: requirements/bench.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(BIN)/python $(BENCH)

@@ -11,31 +11,36 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib import import_module
 
-from benchmarks.locomo import WHERE_TO_GET
+from benchmarks import locomo, runs
 from benchmarks.servers import guarded
 
-_CONCURRENT = ("charges", "erasure", "recall")
+_CONCURRENT = ("charges", "carry_on", "erasure", "recall")
 """These mainly count things and compare no times, so they can share the machine."""
 _PARTS = (
     *_CONCURRENT,
     *("bill", "dynamodb", "sqlite", "growth", "summaries", "startup"),
     *("features", "adapters", "load", "search"),
 )
-_SCRIPTS = ("erasure", "recall", "search")
+_SCRIPTS = ("carry_on", "erasure", "recall", "search")
 """These run in the project's own environment. They print results and do not update the docs."""
+_DATA = {"carry_on": runs.WHERE_TO_GET, "recall": locomo.WHERE_TO_GET}
+"""These need --data. Each has the advice on where to get it."""
 _UNSET_PREFIXES = ("THREADKEEP_", "AWS_ENDPOINT", "AWS_PROFILE", "AWS_SESSION", "OPENAI_BASE")
 
 
-def _run_in_process(part: str, data: str | None) -> bool:
+def _run_in_process(part: str, arguments: argparse.Namespace) -> bool:
     """Run one part in a new process, print its output, and return whether it succeeded."""
     command = [sys.executable, "-m", "benchmarks", part]
     if part in _SCRIPTS:
         command = guarded(f"benchmarks.{part}")
-    if part == "recall":
-        if data is None:
-            print(f"## recall skipped: it needs --data FOLDER. {WHERE_TO_GET}\n", flush=True)
+    if part in _DATA:
+        if arguments.data is None:
+            print(f"## {part} skipped: it needs --data FOLDER. {_DATA[part]}\n", flush=True)
             return True
-        command.append(data)
+        command.append(arguments.data)
+    if part == "carry_on":
+        command += [f"--budget={budget}" for budget in arguments.budget or ()]
+        command += ["--vary"] if arguments.vary else []
     began = time.monotonic()
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     outcome = "FAILED after" if done.returncode else "took"
@@ -44,14 +49,18 @@ def _run_in_process(part: str, data: str | None) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=WHERE_TO_GET)
+    advice = " ".join(f"For {part}: {where}" for part, where in _DATA.items())
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", epilog=advice)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(_PARTS)}; by default, all")
-    parser.add_argument("--data", metavar="FOLDER", help="the folder that holds locomo10.json")
+    parser.add_argument("--data", metavar="FOLDER", help="the data for carry_on and recall")
+    parser.add_argument("--budget", type=int, action="append", help="carry_on's budget, in tokens")
+    parser.add_argument("--vary", action="store_true", help="move carry_on's budgets and constants")
     arguments = parser.parse_intermixed_args()
     if unknown := set(arguments.parts) - set(_PARTS):
         parser.error(f"There is no part {unknown.pop()}. Choose from {', '.join(_PARTS)}.")
-    if "recall" in arguments.parts and arguments.data is None:
-        parser.error(f"recall needs --data FOLDER. {WHERE_TO_GET}")
+    for part in arguments.parts:
+        if part in _DATA and arguments.data is None:
+            parser.error(f"{part} needs --data FOLDER. {_DATA[part]}")
     parts = arguments.parts or _PARTS
 
     for name in list(os.environ):
@@ -60,7 +69,7 @@ def main() -> None:
     if len(parts) == 1 and parts[0] not in _SCRIPTS:
         import_module(f"benchmarks.{parts[0]}").run()
         return
-    run = partial(_run_in_process, data=arguments.data)
+    run = partial(_run_in_process, arguments=arguments)
     with ThreadPoolExecutor(len(_CONCURRENT)) as pool:
         results = list(pool.map(run, [part for part in parts if part in _CONCURRENT]))
     results += [run(part) for part in parts if part not in _CONCURRENT]

@@ -50,14 +50,27 @@ class Sample(NamedTuple):
     questions: list[Question]
 
 
+def files(folder: Path) -> list[Path]:
+    return [*folder.glob("locomo*.json"), *folder.glob("data/locomo*.json")]
+
+
 def read(folder: Path) -> list[Sample]:
     """Read the `locomo*.json` file in the folder or in its `data` subfolder."""
-    files = [*folder.glob("locomo*.json"), *folder.glob("data/locomo*.json")]
-    if not files:
-        raise ValueError(f"{folder} holds no locomo*.json. {WHERE_TO_GET}")
-    if len(files) > 1:
-        raise ValueError(f"{folder} holds several locomo*.json files. Keep only one there.")
-    return [_sample(published) for published in json.loads(files[0].read_text("utf-8"))]
+    return [_sample(published) for published in _published(folder)]
+
+
+def chats(folder: Path) -> dict[str, list[dict[str, Any]]]:
+    """Return each conversation as OpenAI chat messages without images. Speaker A is the user."""
+    found = {}
+    for published in _published(folder):
+        conversation = published["conversation"]
+        roles = {conversation["speaker_a"]: "user"}
+        found[published["sample_id"]] = [
+            {"role": roles.get(turn["speaker"], "assistant"), "content": turn["text"]}
+            for name in _session_names(conversation)
+            for turn in conversation[name]
+        ]
+    return found
 
 
 def evidence_recall(question: Question, ranked: Iterable[Turn], budget: int) -> float:
@@ -74,6 +87,15 @@ def evidence_recall(question: Question, ranked: Iterable[Turn], budget: int) -> 
     return len(found & question.evidence) / len(question.evidence)
 
 
+def _published(folder: Path) -> list[dict[str, Any]]:
+    found = files(folder)
+    if not found:
+        raise ValueError(f"{folder} holds no locomo*.json. {WHERE_TO_GET}")
+    if len(found) > 1:
+        raise ValueError(f"{folder} holds several locomo*.json files. Keep only one there.")
+    return list(json.loads(found[0].read_text("utf-8")))
+
+
 def _sample(published: dict[str, Any]) -> Sample:
     sessions = list(_sessions(published["conversation"]))
     turn_ids = {turn.id for session in sessions for turn in session.turns}
@@ -85,9 +107,13 @@ def _sample(published: dict[str, Any]) -> Sample:
     return Sample(published["sample_id"], sessions, questions)
 
 
-def _sessions(conversation: dict[str, Any]) -> Iterator[Session]:
+def _session_names(conversation: dict[str, Any]) -> list[str]:
     names = [name for name in conversation if re.fullmatch(r"session_\d+", name)]
-    for name in sorted(names, key=lambda name: int(name.removeprefix("session_"))):
+    return sorted(names, key=lambda name: int(name.removeprefix("session_")))
+
+
+def _sessions(conversation: dict[str, Any]) -> Iterator[Session]:
+    for name in _session_names(conversation):
         time = datetime.strptime(conversation[f"{name}_date_time"], "%I:%M %p on %d %B, %Y")
         yield Session(time.isoformat(), [_turn(published) for published in conversation[name]])
 

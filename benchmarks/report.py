@@ -1,7 +1,8 @@
 """Prints results, and writes them into docs/performance.md."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 from benchmarks.servers import ROOT
 
@@ -10,10 +11,17 @@ PAGE = ROOT / "docs/performance.md"
 
 def table(name: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Replace what stands between the markers `<!-- name -->` and `<!-- /name -->`."""
-    rule = ["---", *["--:"] * (len(header) - 1)]
-    lines = "\n".join(map(_row, [header, rule, *rows]))
+    lines = "\n".join(map(_row, [header, _rule(header), *rows]))
     print(f"\n{lines}\n", flush=True)
     _replace(f"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- /{name} -->)", f"\n{lines}\n\n")
+
+
+def show(rows: Iterator[Sequence[object]]) -> None:
+    """Print a table, whose first row is its header, as its rows come. The page is not changed."""
+    header = next(rows)
+    print()
+    for row in chain([header, _rule(header)], rows):
+        print(_row(row), flush=True)
 
 
 def target(measure: str, goal: str, measured: str, *, met: bool) -> None:
@@ -21,6 +29,10 @@ def target(measure: str, goal: str, measured: str, *, met: bool) -> None:
     line = _row([measure, goal, measured, "met" if met else "**missed**"])
     print(line, flush=True)
     _replace(f"(?m)^{re.escape(f'| {measure} |')}.*$", line)
+
+
+def _rule(header: Sequence[object]) -> list[str]:
+    return ["---", *["--:"] * (len(header) - 1)]
 
 
 def _row(cells: Sequence[object]) -> str:
