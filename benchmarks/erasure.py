@@ -36,7 +36,7 @@ class _AdjustableClock(Clock):
     """Follows real time, plus the offset `now`."""
 
     def __init__(self) -> None:
-        self.now = 0.0
+        self.now: float = 0.0
 
     def __call__(self) -> float:
         return time.time() + self.now
