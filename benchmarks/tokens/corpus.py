@@ -70,8 +70,8 @@ def kinds(root: Path) -> Iterator[Kind]:
         yield _kind("common languages", f"{language} sayings", _sayings(files), 30)
     for name in ("italia", "chinese", "tang300", "song100"):
         # The Chinese files hold terminal colours and padding, which would hide the cost of words.
-        plain = (" ".join(_COLOUR.sub("", s).split()) for s in _sayings([root / _FORTUNES / name]))
-        yield _kind("other languages", f"{name} sayings", plain, 32)
+        spaced = (" ".join(_COLOUR.sub("", s).split()) for s in _sayings([root / _FORTUNES / name]))
+        yield _kind("other languages", f"{name} sayings", spaced, 32)
     translations = _translations(root)
     for language, messages in sorted(translations.items()):
         if sum(map(len, messages)) > 3 * _SAMPLE:

@@ -30,7 +30,7 @@ print(json.dumps({"result": result, "modules": [*sys.modules]}))
 """
 IMPORT_ALL = """
 import importlib, pkgutil, threadkeep.http.mcp
-for name in "api aws core formats mcp memories search service worker".split():
+for name in "aws core formats log mcp memories operations search worker".split():
     package = importlib.import_module(f"threadkeep.{name}")
     for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
         importlib.import_module(module.name)

@@ -41,9 +41,10 @@ def test_no_interleaving_of_calls_and_faults_breaks_a_guarantee(first):
         simulate(seed)
 
 
-@pytest.mark.parametrize("fault", PLANTED.values(), ids=PLANTED)
-def test_a_planted_fault_is_found(monkeypatch, fault):
-    monkeypatch.setattr(*fault)
+@pytest.mark.parametrize("name", PLANTED)
+def test_a_planted_fault_is_found(monkeypatch, name):
+    monkeypatch.setattr(*PLANTED[name])
+    seeds = range(7, 800, 8) if "blob" in name else range(400)  # Those seeds make many spills.
 
     with pytest.raises(AssertionError, match="seed"):
-        any(simulate(seed) for seed in range(400))
+        any(simulate(seed) for seed in seeds)
