@@ -3,7 +3,7 @@
 The *room* is what the system prompt leaves of the budget. Unless it says otherwise, a share here is
 a share of the room. For a cut, the pins and the model's summary are taken off the room first.
 
-These values were chosen by hand on recorded agent runs. `benchmarks/carry_on.py --vary` shows what
+These values were chosen by trial on recorded agent runs. `benchmarks/carry_on.py --vary` shows what
 changing each of them does.
 """
 

@@ -5,7 +5,7 @@ from collections.abc import Set as AbstractSet
 
 from threadkeep.core.rollup import layout, ranking
 from threadkeep.core.rollup.fields import field_name
-from threadkeep.core.rollup.items import Item, Section
+from threadkeep.core.rollup.items import RollupItem, Section
 from threadkeep.core.rollup.values import exact_in, is_camel_case, is_number, values_in_prose
 from threadkeep.core.tokens import TokenCounter
 
@@ -20,13 +20,13 @@ _MISSES = 8
 
 
 def choose(
-    items: Sequence[Item],
+    items: Sequence[RollupItem],
     max_tokens: int,
     count_tokens: TokenCounter,
     in_view: AbstractSet[str] = frozenset(),
-) -> list[Item]:
+) -> list[RollupItem]:
     """Return the items that fit. A value that is `in_view` elsewhere is not repeated."""
-    sections: dict[Section, list[Item]] = {section: [] for section in _SHARES}
+    sections: dict[Section, list[RollupItem]] = {section: [] for section in _SHARES}
     for item in _without_repeats(items):
         sections[item.section].append(item)
     if not any(item.is_from_tool for item in items):
@@ -50,24 +50,26 @@ class _Draft:
         max_tokens: int,
         count_tokens: TokenCounter,
         in_view: AbstractSet[str],
-        replacements: set[Item],
+        replacements: set[RollupItem],
     ) -> None:
         self._max_tokens, self._left, self._count_tokens = max_tokens, max_tokens, count_tokens
-        self._items: list[Item] = []
+        self._items: list[RollupItem] = []
         self._paid_for: set[str] = set()
         """The headings and the starts of lines that are already written."""
         self._values = set(in_view)
         self._replacements = replacements
         """These values are shown even if their text appears elsewhere."""
 
-    def fill(self, items: list[Item], share: float, prose_share: float = 1) -> list[Item]:
+    def fill(
+        self, items: list[RollupItem], share: float, prose_share: float = 1
+    ) -> list[RollupItem]:
         """Add items in order, up to this share of the room. Return those that did not fit.
 
         Items that are not from a tool may take no more than `prose_share`.
         """
         prose_left = prose_share * self._max_tokens
         tokens_to_leave = max(self._left - share * self._max_tokens, 0)
-        left_out: list[Item] = []
+        left_out: list[RollupItem] = []
         misses = 0
         for index, item in enumerate(items):
             if misses == _MISSES:
@@ -94,13 +96,13 @@ class _Draft:
             self._values.update(adds, exact_in(item.source) if framing else ())
         return left_out
 
-    def finished(self) -> list[Item]:
+    def finished(self) -> list[RollupItem]:
         """Return the items, checked as one text, less any value that another section shows."""
         others = [item for item in self._items if item.section != "values"]
         shown = set(exact_in(" ".join(f"{item.source} {item.text}" for item in others)))
         calls = {(item.seq, item.tool) for item in others if item.is_from_tool}
 
-        def is_shown(value: Item) -> bool:
+        def is_shown(value: RollupItem) -> bool:
             if value.text:
                 return value.text in shown and value not in self._replacements
             return (value.seq, value.tool) in calls and shown.issuperset(exact_in(value.source))
@@ -111,7 +113,7 @@ class _Draft:
         return items
 
 
-def _framing_of(item: Item) -> set[str]:
+def _framing_of(item: RollupItem) -> set[str]:
     """Return the text that an item needs besides its own, and that its neighbours may share."""
     framing = {layout.HEADINGS[item.section], f"#{item.seq} {item.source}"}
     if item.date:
@@ -119,7 +121,7 @@ def _framing_of(item: Item) -> set[str]:
     return framing
 
 
-def _what_it_adds(item: Item) -> list[str]:
+def _what_it_adds(item: RollupItem) -> list[str]:
     """Return an item's exact values. A number or a plain word counts only with its source."""
     if item.section != "values":
         return exact_in(item.text)
@@ -131,26 +133,26 @@ def _what_it_adds(item: Item) -> list[str]:
     return key + (exact or [f"{item.source} {item.key} {item.text}"])
 
 
-def _without_repeats(items: Sequence[Item]) -> Iterable[Item]:
+def _without_repeats(items: Sequence[RollupItem]) -> Iterable[RollupItem]:
     """Of items that say the same, the newest stays, since it may take back what came between.
 
     An action is different: if it was taken twice, both times matter.
     """
 
-    def content(item: Item) -> Item:
+    def content(item: RollupItem) -> RollupItem:
         return item._replace(seq=item.seq if item.section == "actions" else 0, place=0, date="")
 
     return {content(item): item for item in sorted(items)}.values()
 
 
-def _replacements(values: list[Item]) -> set[Item]:
+def _replacements(values: list[RollupItem]) -> set[RollupItem]:
     """Return the values that follow an older one under the same key, about the same thing.
 
     If such a value were left out as a repeat, the older one would pass for the current one.
     """
     first_seq: dict[tuple[str, str], int] = {}
     first_values: set[tuple[str, str, str]] = set()
-    newest: dict[tuple[str, str, str], Item] = {}
+    newest: dict[tuple[str, str, str], RollupItem] = {}
     for item in sorted(each for each in values if each.key and each.about and not each.in_call):
         fact = item.about, item.key, item.text
         if first_seq.setdefault((item.about, item.key), item.seq) == item.seq:
@@ -160,9 +162,9 @@ def _replacements(values: list[Item]) -> set[Item]:
     return set(newest.values())
 
 
-def _values_of(dropped: Iterable[Item]) -> Iterator[Item]:
+def _values_of(dropped: Iterable[RollupItem]) -> Iterator[RollupItem]:
     """Yield the exact values of passages that have no room themselves."""
     for item in dropped:
         speaker = item.source or ("user" if item.section == "user" else "assistant")
         for place, (key, value) in enumerate(values_in_prose(item.text), 100 * item.place):
-            yield layout.value_item(Item(item.seq, place, "values", speaker, ""), key, value)
+            yield layout.value_item(RollupItem(item.seq, place, "values", speaker, ""), key, value)

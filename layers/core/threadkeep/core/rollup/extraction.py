@@ -9,7 +9,7 @@ from threadkeep.core.lines import day, one_line
 from threadkeep.core.parts import Part
 from threadkeep.core.rollup import layout
 from threadkeep.core.rollup.fields import fields_of, values_in
-from threadkeep.core.rollup.items import GAP, Item, Section, passages
+from threadkeep.core.rollup.items import GAP, RollupItem, Section, passages
 from threadkeep.core.rollup.values import Value, exact_in, is_number, is_short
 
 # Of a longer text, only the start and the end are read.
@@ -44,15 +44,15 @@ class _Exchange(NamedTuple):
         return [("", self.call.text)] if fields is None else fields
 
 
-def items_in(entries: Iterable[Entry]) -> Iterator[Item]:
+def items_in(entries: Iterable[Entry]) -> Iterator[RollupItem]:
     known: _KnownObjects = {}
     for found in _paired(entries):
         yield from _said_in(found) if isinstance(found, Entry) else _of_exchange(found, known)
 
 
-def values_behind_stubs(step: Iterable[Entry]) -> tuple[list[Item], set[str]]:
+def values_behind_stubs(step: Iterable[Entry]) -> tuple[list[RollupItem], set[str]]:
     """Return the values in a step's calls and results, and those that its stub still shows."""
-    items: list[Item] = []
+    items: list[RollupItem] = []
     in_view: set[str] = set()
     for found in _paired(step):
         if isinstance(found, Entry):
@@ -64,10 +64,10 @@ def values_behind_stubs(step: Iterable[Entry]) -> tuple[list[Item], set[str]]:
     return items, in_view
 
 
-def values_of_text(text: str) -> list[Item]:
+def values_of_text(text: str) -> list[RollupItem]:
     found = dict.fromkeys(values_in(_ends(text, _READ_OUTPUT_CHARACTERS)))
     return [
-        layout.value_item(Item(0, place, "values", "", ""), key, value)
+        layout.value_item(RollupItem(0, place, "values", "", ""), key, value)
         for place, (key, value) in enumerate(found)
     ]
 
@@ -102,21 +102,21 @@ def _words_of(entry: Entry) -> str:
     return "\n".join(_ends(part.text, _READ_WORDS_CHARACTERS) for part in parts)
 
 
-def _said_in(entry: Entry) -> Iterator[Item]:
+def _said_in(entry: Entry) -> Iterator[RollupItem]:
     section: Section = "notes" if entry.role == "assistant" else "user"
     source = "system" if entry.role == "system" else ""
     date = day(entry.created_at) if section == "user" else ""
     for place, text in passages(_words_of(entry)):
-        yield Item(entry.seq, place, section, source, text, date=date)
+        yield RollupItem(entry.seq, place, section, source, text, date=date)
 
 
-def _of_exchange(exchange: _Exchange, known: _KnownObjects) -> Iterator[Item]:
+def _of_exchange(exchange: _Exchange, known: _KnownObjects) -> Iterator[RollupItem]:
     arguments = exchange.arguments
     changed = _changed_fields(exchange, arguments, known)
     if changed or _is_action(exchange, arguments):
         source = layout.call_text(exchange.call.name, _all_of(arguments))
         outcome = _clipped(changed, _OUTCOME) or _outcome_of(exchange.result, arguments)
-        yield Item(exchange.seq, 0, "actions", source, outcome)
+        yield RollupItem(exchange.seq, 0, "actions", source, outcome)
     yield from _values_of(exchange, arguments)
 
 
@@ -165,10 +165,10 @@ def _is_action(exchange: _Exchange, arguments: list[Value]) -> bool:
     return len(result.text) <= 5 * sent and echoed >= max(3, min(len(arguments), 20) * 0.7)
 
 
-def _values_of(exchange: _Exchange, arguments: list[Value]) -> Iterator[Item]:
+def _values_of(exchange: _Exchange, arguments: list[Value]) -> Iterator[RollupItem]:
     """Yield the call alone, then the values of its arguments and of its result."""
     key_arguments = _key_arguments(arguments)
-    start = Item(
+    start = RollupItem(
         exchange.seq,
         0,
         "values",

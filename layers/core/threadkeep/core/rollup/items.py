@@ -17,7 +17,7 @@ _LEAST_CHARACTERS = 24
 _MOST_CHARACTERS = 400
 
 
-class Item(NamedTuple):
+class RollupItem(NamedTuple):
     """A passage that someone wrote, an action with its outcome, or one exact value."""
 
     seq: int

@@ -18,7 +18,7 @@ from itertools import groupby, pairwise
 
 from threadkeep.core.entry import well_formed
 from threadkeep.core.lines import one_line
-from threadkeep.core.rollup.items import GAP, Item, Section, passages
+from threadkeep.core.rollup.items import GAP, RollupItem, Section, passages
 
 HEADINGS: dict[Section, str] = {
     "user": "## The user said",
@@ -48,7 +48,7 @@ def call_text(tool: str, arguments: str) -> str:
     return f"{name}({without_separators(arguments)})"
 
 
-def value_item(start: Item, key: str, value: str) -> Item:
+def value_item(start: RollupItem, key: str, value: str) -> RollupItem:
     """Return `start` with this value, written so that it reads back the same."""
     key, value = without_separators(key).replace(": ", ":"), without_separators(value)
     if ", " in value or value.startswith('"'):
@@ -60,7 +60,7 @@ def date_line(date: str) -> str:
     return f"On {date or 'an unknown day'}:"
 
 
-def write(items: Sequence[Item]) -> str:
+def write(items: Sequence[RollupItem]) -> str:
     lines = []
     for section, heading in HEADINGS.items():
         members = sorted((item for item in items if item.section == section), key=_position)
@@ -74,7 +74,7 @@ def write(items: Sequence[Item]) -> str:
     return "\n".join(lines)
 
 
-def values_text(items: Sequence[Item]) -> str:
+def values_text(items: Sequence[RollupItem]) -> str:
     """Write values in their order. Neighbours with the same key share it."""
     groups = groupby((item for item in items if item.text), lambda item: item.key)
     return "; ".join(
@@ -82,16 +82,16 @@ def values_text(items: Sequence[Item]) -> str:
     )
 
 
-def _position(item: Item) -> tuple[int, str, int]:
+def _position(item: RollupItem) -> tuple[int, str, int]:
     return item.seq, item.source if item.seq else "", item.place
 
 
-def _line_of(item: Item) -> tuple[object, ...]:
+def _line_of(item: RollupItem) -> tuple[object, ...]:
     """The items of one message or call share a line, but each action has a line of its own."""
     return item.seq, item.source, item.date, item.section == "actions" and item.text
 
 
-def _body(line: list[Item]) -> str:
+def _body(line: list[RollupItem]) -> str:
     first = line[0]
     if first.section in ("user", "notes"):
         text = first.text
@@ -109,20 +109,20 @@ def _body(line: list[Item]) -> str:
     return source + _ARROW + outcome if outcome else source
 
 
-def parse(text: str) -> list[Item]:
+def parse(text: str) -> list[RollupItem]:
     """Read a roll-up. Any other line, such as a model's prose, counts as the assistant's notes."""
-    items: list[Item] = []
+    items: list[RollupItem] = []
     section: Section | None = None
     date = ""
     for line in map(one_line, well_formed(text).splitlines()):
         # Lines with no seq are ordered by place alone, so that has to rise from line to line.
-        unnumbered = Item(0, 3 * len(items), "notes", "", "")
+        unnumbered = RollupItem(0, 3 * len(items), "notes", "", "")
         if line in _SECTIONS:
             section, date = _SECTIONS[line], ""
         elif match := _DATE.fullmatch(line):
             date = match[1] or ""
         elif section and (match := _LINE.fullmatch(line)):
-            start = Item(int(match[1]), 0, section, "", "") if match[1] else unnumbered
+            start = RollupItem(int(match[1]), 0, section, "", "") if match[1] else unnumbered
             items += _items_of(start._replace(section=section, date=date), match[2])
         elif not (match := _RELEASED_LINE.fullmatch(line)):
             items += _items_of(unnumbered, line)
@@ -136,11 +136,13 @@ def parse(text: str) -> list[Item]:
     return items
 
 
-def _items_of(start: Item, body: str) -> Iterator[Item]:
+def _items_of(start: RollupItem, body: str) -> Iterator[RollupItem]:
     if start.section in ("user", "notes"):
         source = "system" if start.section == "user" and body.startswith(_SYSTEM) else ""
         for place, text in passages(body.removeprefix(_SYSTEM if source else _USER)):
-            yield Item(start.seq, start.place + place, start.section, source, text, date=start.date)
+            yield RollupItem(
+                start.seq, start.place + place, start.section, source, text, date=start.date
+            )
         return
     source, _, outcome = body.partition(_ARROW)
     if start.section == "actions":
@@ -156,7 +158,7 @@ def _items_of(start: Item, body: str) -> Iterator[Item]:
     values = [(True, *value) for value in _values_in(others)]
     values += [(False, *value) for value in _values_in(outcome)]
     for place, (in_call, key, text) in enumerate(values, start.place + 1):
-        yield Item(start.seq, place, "values", start.source, text, key, in_call)
+        yield RollupItem(start.seq, place, "values", start.source, text, key, in_call)
 
 
 def _values_in(text: str) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,7 @@ from itertools import chain, zip_longest
 from math import log
 
 from threadkeep.core.rollup.fields import field_name
-from threadkeep.core.rollup.items import Item
+from threadkeep.core.rollup.items import RollupItem
 from threadkeep.core.rollup.values import exact_in, is_camel_case, shape_of
 
 # A message with more passages than twice this is a document, whose middle matters less.
@@ -34,9 +34,9 @@ _REPLACED_AGEING = 4
 _RECENT_MESSAGES = 30
 
 
-def passages_by_worth(items: list[Item]) -> list[Item]:
+def passages_by_worth(items: list[RollupItem]) -> list[RollupItem]:
     """Return the user's opening words, then by turns the newest and the most distinctive ones."""
-    by_message: dict[int, list[Item]] = defaultdict(list)
+    by_message: dict[int, list[RollupItem]] = defaultdict(list)
     for item in sorted(items):
         by_message[item.seq].append(item)
     edges, middles = [], []
@@ -50,13 +50,13 @@ def passages_by_worth(items: list[Item]) -> list[Item]:
     return list(dict.fromkeys([*opening, *mixed, *_most_distinctive(middles)]))
 
 
-def actions_by_worth(items: list[Item]) -> list[Item]:
+def actions_by_worth(items: list[RollupItem]) -> list[RollupItem]:
     """Return the last action on each thing, before earlier ones on the same thing.
 
     Tools take turns, so that many calls of one cannot crowd out the only call of another.
     """
     last_on = {item.source.partition(", ")[0]: item for item in sorted(items)}
-    by_tool: dict[str, list[Item]] = defaultdict(list)
+    by_tool: dict[str, list[RollupItem]] = defaultdict(list)
     for item in sorted(last_on.values()):
         by_tool[item.tool].append(item)
     rarest_first = sorted(by_tool.values(), key=len)
@@ -66,7 +66,7 @@ def actions_by_worth(items: list[Item]) -> list[Item]:
     return list(dict.fromkeys([*_by_turns(each), *sorted(items, reverse=True)]))
 
 
-def values_by_worth(items: list[Item]) -> list[Item]:
+def values_by_worth(items: list[RollupItem]) -> list[RollupItem]:
     """Return the newest first, where a value ages more slowly the harder it is to do without.
 
     The user's values cannot be fetched again, and those in calls have been needed once already. A
@@ -79,7 +79,7 @@ def values_by_worth(items: list[Item]) -> list[Item]:
     values_under: dict[str, set[str]] = defaultdict(set)
     in_line: Counter[tuple[int, str]] = Counter()
 
-    def age(item: Item) -> float:
+    def age(item: RollupItem) -> float:
         rate = _AGEING[_kind_of(item)]
         if not item.text and item.seq == last_use[item.tool]:
             rate = _AGEING["last call of a tool"]
@@ -97,7 +97,7 @@ def values_by_worth(items: list[Item]) -> list[Item]:
     return sorted(items, key=age)
 
 
-def _kind_of(item: Item) -> str:
+def _kind_of(item: RollupItem) -> str:
     if item.source in ("user", "system"):
         return "said by the user"
     if not item.text:
@@ -113,7 +113,7 @@ def _kind_of(item: Item) -> str:
     return "plain field" if shape == "plain" and not item.in_call else "amount or time"
 
 
-def _most_distinctive(items: list[Item]) -> list[Item]:
+def _most_distinctive(items: list[RollupItem]) -> list[RollupItem]:
     """Rank by how rare an item's words are among these items, for its length. Older wins a tie."""
     words = [set(_WORD.findall(f"{item.source} {item.text}".lower())) for item in items]
     rarity = {word: log((len(items) + 1) / n) for word, n in Counter(chain(*words)).items()}
@@ -121,5 +121,5 @@ def _most_distinctive(items: list[Item]) -> list[Item]:
     return [items[index] for index in sorted(range(len(items)), key=lambda i: -scores[i])]
 
 
-def _by_turns(sources: Iterable[Iterable[Item]]) -> Iterator[Item]:
+def _by_turns(sources: Iterable[Iterable[RollupItem]]) -> Iterator[RollupItem]:
     return (item for items in zip_longest(*sources) for item in items if item)
