@@ -113,7 +113,9 @@ def test_an_id_means_nothing_in_another_conversation_or_in_a_namesake(api, suppl
 
 def test_the_sweeper_leaves_nothing_of_an_erased_conversations_ids_and_spares_its_namesakes():
     api = Api(RecordingStorage())
-    api.worker = Worker(api.service, SummaryWriter(None, default=False), [LedgerSweeper()])
+    api.worker = Worker(
+        api.service, SummaryWriter(None, has_default_model=False), [LedgerSweeper()]
+    )
     create(api, numbered(2, True), id="chat").ok("DELETE")
     chat = create(api, numbered(2, True), id="chat")
 
